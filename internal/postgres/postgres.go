@@ -1,0 +1,102 @@
+// Package postgres opens pools from the URLs that apps already have.
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const connectTimeout = 5 * time.Second
+
+// pgx's own errors may quote the password, so none is passed on.
+var errSyntax = errors.New("not a usable Postgres URL; write postgres://user:password@host[:port]/database, " +
+	"percent-encode any of @:/?#% in the password, and check sslmode and any certificate files that it names")
+
+// SQLAlchemy names its driver in the scheme.
+var driverSuffix = regexp.MustCompile(`^(?i)postgres(ql)?(\+\w+)?://`)
+
+// Options of Prisma and asyncpg that pgx would send to the server, which refuses them.
+var foreignOptions = []string{
+	"schema", "connection_limit", "pool_timeout", "socket_timeout", "pgbouncer", "sslaccept",
+	"statement_cache_size", "prepared_statement_cache_size", "async_fallback",
+}
+
+// asyncpg's ssl= takes sslmode's values, and two more.
+var (
+	sslOption = regexp.MustCompile(`[?&]ssl=[\w-]+`)
+	sslModes  = map[string]string{"true": "require", "false": "disable"}
+)
+
+// Parse reads a URL, or a libpq keyword string. Its errors hold no part of it.
+func Parse(raw string) (*pgxpool.Config, error) {
+	raw = driverSuffix.ReplaceAllLiteralString(raw, "postgres://")
+	raw = sslOption.ReplaceAllStringFunc(raw, func(option string) string {
+		mode := strings.ToLower(option[len("?ssl="):])
+		return option[:1] + "sslmode=" + cmp.Or(sslModes[mode], mode)
+	})
+	config, err := pgxpool.ParseConfig(raw)
+	// An @ out of place shows a password whose reserved characters cut the URL
+	// short. The rest of it would be logged as a host or a database.
+	if err != nil || strings.Contains(config.ConnConfig.Database, "@") || strings.LastIndex(config.ConnConfig.Host, "@") > 0 {
+		return nil, errSyntax
+	}
+
+	conn := config.ConnConfig
+	// PgBouncer in transaction mode cannot keep named prepared statements.
+	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = connectTimeout
+	}
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = "cnpj_ratelimit"
+	}
+	schema := conn.RuntimeParams["schema"]
+	for _, option := range foreignOptions {
+		delete(conn.RuntimeParams, option)
+	}
+	// PgBouncer refuses search_path, so the usual schema goes unsaid.
+	if schema != "" && schema != "public" {
+		conn.RuntimeParams["search_path"] = pgx.Identifier{schema}.Sanitize()
+	}
+	return config, nil
+}
+
+// Open returns a pool of up to size connections, made on first use.
+func Open(raw string, size int32) (*pgxpool.Pool, error) {
+	config, err := Parse(raw)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns, config.MinConns, config.MinIdleConns = size, 0, 0
+	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// Close closes a pool, and waits a moment at most: pgx gives a server that
+// hangs 15 s to say goodbye, which must not hold up a reload.
+func Close(pool *pgxpool.Pool) {
+	closed := make(chan struct{})
+	go func() {
+		pool.Close()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(time.Second):
+	}
+}
+
+// RejectedValue reports whether the server refused a value, such as "abc" for
+// a bigint. Sending it again cannot help.
+func RejectedValue(err error) bool {
+	const dataException = "22"
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && strings.HasPrefix(pgErr.Code, dataException)
+}
