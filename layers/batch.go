@@ -1,0 +1,81 @@
+package layers
+
+import (
+	"errors"
+	"runtime"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Redis takes some tens of milliseconds over a batch of this size.
+const maxWaiting = 4096
+
+var errBusy = errors.New("too many requests are waiting for Redis")
+
+// call is one caller's work for Redis: orders for the script, or plain commands.
+type call struct {
+	action   action
+	orders   []order
+	commands []redis.Cmder
+
+	err error
+	// turn gets true if the caller is to send the next batch, and false if
+	// another has done its work.
+	turn chan bool
+}
+
+// batcher lets callers share round trips. One that finds nothing in flight
+// sends at once, on its own goroutine. Others gather only while a batch is
+// out, and the first of them sends the next: there is no timer.
+type batcher struct {
+	// send sets err in each call that failed.
+	send func([]*call)
+
+	mu      sync.Mutex
+	waiting []*call
+	busy    bool
+}
+
+func (b *batcher) do(c *call) error {
+	b.mu.Lock()
+	if len(b.waiting) >= maxWaiting {
+		b.mu.Unlock()
+		return errBusy
+	}
+	b.waiting = append(b.waiting, c)
+	if b.busy {
+		c.turn = make(chan bool, 1)
+	}
+	b.busy = true
+	b.mu.Unlock()
+
+	if c.turn == nil || <-c.turn {
+		b.lead()
+	}
+	return c.err
+}
+
+func (b *batcher) lead() {
+	// Requests that are ready to run get to join. With none, this returns at once.
+	runtime.Gosched()
+
+	b.mu.Lock()
+	batch := b.waiting
+	b.waiting = make([]*call, 0, len(batch))
+	b.mu.Unlock()
+
+	defer b.finish(batch)
+	b.send(batch)
+}
+
+func (b *batcher) finish(batch []*call) {
+	b.mu.Lock()
+	if b.busy = len(b.waiting) > 0; b.busy {
+		b.waiting[0].turn <- true
+	}
+	b.mu.Unlock()
+	for _, c := range batch[1:] {
+		c.turn <- false
+	}
+}

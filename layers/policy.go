@@ -1,0 +1,52 @@
+package layers
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Policy is all that one handler enforces.
+type Policy struct {
+	// Rules holds at most one rule for each layer.
+	Rules []*Rule
+	// Plans are the plans that a user may have. Any other is DefaultPlan.
+	Plans       []string
+	DefaultPlan string
+	// OnUnknownPlan, if set, is told each time that a name is not in Plans.
+	OnUnknownPlan func(name string)
+}
+
+// Match is a rule that covers a path.
+type Match struct {
+	*Rule
+	// Route is the prefix that matched.
+	Route string
+}
+
+// Match returns the rules that cover a path.
+func (p *Policy) Match(path Path) []Match {
+	var matches []Match
+	for _, rule := range p.Rules {
+		plain, cleaned := rule.Prefixes.longest(path)
+		if route := cmp.Or(cleaned, plain); route != "" && !rule.Exempt.Cover(path) {
+			if matches == nil {
+				matches = make([]Match, 0, len(p.Rules))
+			}
+			matches = append(matches, Match{Rule: rule, Route: route})
+		}
+	}
+	return matches
+}
+
+// Plan returns the plan of a user for whom the app recorded name.
+func (p *Policy) Plan(name string) string {
+	name = strings.ToLower(strings.TrimSpace(name))
+	if slices.Contains(p.Plans, name) {
+		return name
+	}
+	if name != "" && p.OnUnknownPlan != nil {
+		p.OnUnknownPlan(name)
+	}
+	return p.DefaultPlan
+}

@@ -1,0 +1,94 @@
+package layers
+
+import (
+	_ "embed"
+	"encoding/binary"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed decide.lua
+var scriptSource string
+
+var scriptHash = redis.NewScript(scriptSource).Hash()
+
+// action is what the script does with an order.
+type action byte
+
+const (
+	actDecide action = iota
+	actGiveBack
+)
+
+// scriptArgs packs calls for decide.lua. Numbers travel in one binary
+// argument, since every argument and every tonumber costs Redis time.
+func scriptArgs(calls []*call) []any {
+	args := append(make([]any, 0, 4+4*len(calls)), "evalsha", scriptHash, 0)
+	packed := make([]byte, 0, 96*len(calls))
+	for _, call := range calls {
+		for i := range call.orders {
+			o := &call.orders[i]
+			packed = append(packed, byte(call.action), byte(len(o.checks)), flag(o.planKey != ""))
+			packed = binary.LittleEndian.AppendUint32(packed, uint32(len(o.expected)))
+			packed = append(packed, o.expected...)
+			if o.planKey != "" {
+				args = append(args, &o.planKey)
+			}
+			for j := range o.checks {
+				c := &o.checks[j]
+				for _, n := range [...]int64{c.ceiling(), millis(c.life), millis(c.Cooldown)} {
+					packed = binary.LittleEndian.AppendUint64(packed, math.Float64bits(float64(n)))
+				}
+				args = append(args, &c.counter)
+				if c.lock != "" {
+					args = append(args, &c.lock)
+				}
+			}
+		}
+	}
+	args[2] = len(args) - 3
+	return append(args, packed)
+}
+
+var errBadReply = errors.New("the script's reply has the wrong shape")
+
+// readReply writes the script's reply into the orders.
+func readReply(calls []*call, reply []any) error {
+	for _, call := range calls {
+		for i := range call.orders {
+			o := &call.orders[i]
+			if len(reply) == 0 {
+				return errBadReply
+			}
+			o.found, _ = reply[0].(string)
+			reply = reply[1:]
+			if !o.ran() {
+				continue
+			}
+			if len(reply) < 3*len(o.checks) {
+				return errBadReply
+			}
+			for j := range o.checks {
+				used, _ := reply[0].(int64)
+				left, _ := reply[1].(int64)
+				c := &o.checks[j]
+				c.used, c.left, c.refused = used, time.Duration(left)*time.Millisecond, reply[2] == int64(1)
+				reply = reply[3:]
+			}
+		}
+	}
+	return nil
+}
+
+// millis rounds up, since Redis refuses a life of zero.
+func millis(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }
+
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,127 @@
+package layers
+
+import "time"
+
+// backend keeps counters and plans. decide.lua and memory.go are its two
+// implementations, and follow one set of rules.
+type backend interface {
+	// run carries out orders as one atomic step, and writes the results into them.
+	run(now time.Time, orders []order) error
+	// giveBack takes a charge off counters that still exist, down to zero.
+	giveBack(now time.Time, checks []check) error
+
+	setPlan(now time.Time, key, plan string, life time.Duration) error
+	extendPlan(now time.Time, key string, life time.Duration) error
+	dropPlan(key string) error
+
+	start()
+	fault() error
+	close() error
+}
+
+// Store holds the counters and the cached plans of one limiter.
+type Store struct {
+	backend backend
+	keys    keyspace
+	// Only a Redis store has these two.
+	local   *Store
+	repeats *repeats
+}
+
+// Decide charges a request to all of its layers, or refuses it.
+func (s *Store) Decide(now time.Time, req Request) (Decision, error) {
+	if d, ok := s.repeats.find(now, req); ok {
+		return d, nil
+	}
+	orders := []order{s.keys.order(now, req)}
+	if len(orders[0].checks) == 0 {
+		return Decision{Plan: req.Plan}, nil
+	}
+	began := time.Now()
+	if err := s.backend.run(now, orders); err != nil {
+		return Decision{}, err
+	}
+	d := s.decision(now, &orders[0])
+	if d.Refused {
+		// The wait was measured when the order ran, and a repeat must not understate it.
+		s.repeats.keep(now, d.ResetAt, req, s.decision(now.Add(time.Since(began)), &orders[0]))
+	}
+	return d, nil
+}
+
+// Hint is what a process knows of a user's plan before it asks the store.
+type Hint struct {
+	// Cached is what uplan:{id} held, if it has been Seen.
+	Cached string
+	Seen   bool
+	// Otherwise is the plan if uplan:{id} holds none. It is empty if only the
+	// database can tell.
+	Otherwise string
+}
+
+// Every guess adds to the script's work, and a wrong one costs only a second trip.
+const maxGuesses = 8
+
+// DecideByCachedPlan is [Store.Decide] under the plan in uplan:{id}, read in
+// the same step. Keys and limits depend on the plan, so it sends an order for
+// each likely value, of which one runs at most. If none does, the decision's
+// Plan is empty and nothing was charged. Either way it returns what the key held.
+func (s *Store) DecideByCachedPlan(now time.Time, policy *Policy, req Request, hint Hint) (d Decision, cached string, err error) {
+	var orders []order
+	planKey := s.keys.plan(req.User)
+	guess := func(cached, plan string) {
+		req.Plan = policy.Plan(plan)
+		o := s.keys.order(now, req)
+		o.planKey, o.expected = planKey, cached
+		orders = append(orders, o)
+	}
+	if hint.Otherwise != "" && hint.Cached == "" {
+		guess("", hint.Otherwise)
+	}
+	if hint.Cached != "" {
+		guess(hint.Cached, hint.Cached)
+	}
+	if !hint.Seen || len(orders) == 0 {
+		for _, plan := range policy.Plans[:min(len(policy.Plans), maxGuesses)] {
+			guess(plan, plan)
+		}
+	}
+
+	if err := s.backend.run(now, orders); err != nil {
+		return Decision{}, "", err
+	}
+	for i := range orders {
+		if orders[i].ran() {
+			d = s.decision(now, &orders[i])
+		}
+	}
+	return d, orders[0].found, nil
+}
+
+// SetPlan writes uplan:{user}.
+func (s *Store) SetPlan(now time.Time, user, plan string, life time.Duration) error {
+	return s.backend.setPlan(now, s.keys.plan(user), plan, life)
+}
+
+// ExtendPlan gives uplan:{user} a new life, unless it is gone.
+func (s *Store) ExtendPlan(now time.Time, user string, life time.Duration) error {
+	return s.backend.extendPlan(now, s.keys.plan(user), life)
+}
+
+// DropPlan deletes uplan:{user}, as a payment webhook does.
+func (s *Store) DropPlan(user string) error {
+	return s.backend.dropPlan(s.keys.plan(user))
+}
+
+// Local returns the memory store that stands in while Redis is out. It holds
+// the quota counts that Redis last gave. A memory store has none.
+func (s *Store) Local() *Store { return s.local }
+
+// Start connects in the background.
+func (s *Store) Start() { s.backend.start() }
+
+// Fault returns why the store is out, or nil.
+func (s *Store) Fault() error { return s.backend.fault() }
+
+// Close releases the store's connections.
+func (s *Store) Close() error { return s.backend.close() }
