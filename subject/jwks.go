@@ -1,0 +1,169 @@
+package subject
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/MicahParks/jwkset"
+	"github.com/MicahParks/keyfunc/v3"
+	"github.com/golang-jwt/jwt/v5"
+	"go.uber.org/zap"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
+)
+
+const (
+	jwksMaxAge   = 5 * time.Minute
+	jwksMinPause = 2 * time.Second
+	jwksTimeout  = 10 * time.Second
+	jwksPatience = 500 * time.Millisecond
+	jwksMaxBytes = 1 << 20
+)
+
+var errNoKeys = errors.New("no key has been fetched yet")
+
+type keySet struct {
+	keyfunc.Keyfunc
+	body []byte
+}
+
+// jwks keeps the last good keys of an issuer. It fetches them itself, because
+// keyfunc's client makes the load, and each token with an unknown key id, wait
+// for the issuer.
+type jwks struct {
+	url    string
+	client *http.Client
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	keys    atomic.Pointer[keySet]
+	staleAt atomic.Int64 // Unix nanoseconds
+
+	mu      sync.Mutex
+	began   time.Time
+	fetched chan struct{} // nil while no fetch is running
+
+	log     *zap.Logger
+	sparing logs.Sparing
+}
+
+func newJWKS(url string, log *zap.Logger) *jwks {
+	ctx, cancel := context.WithCancel(context.Background())
+	client := &http.Client{Timeout: jwksTimeout, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}}
+	return &jwks{url: url, client: client, ctx: ctx, cancel: cancel, log: log, sparing: logs.Sparing{Every: time.Minute}}
+}
+
+func (j *jwks) close() { j.cancel() }
+
+// current returns the keys in force, and renews old ones in the background.
+// A nil *jwks has none.
+func (j *jwks) current(now time.Time) *keySet {
+	if j == nil {
+		return nil
+	}
+	if now.UnixNano() > j.staleAt.Load() {
+		j.refresh(now)
+	}
+	return j.keys.Load()
+}
+
+// key finds a token's key. If there is none, the issuer may have a new one.
+func (j *jwks) key(token *jwt.Token) (any, error) {
+	if key, err := j.find(token); err == nil {
+		return key, nil
+	}
+	if fetched, began := j.refresh(time.Now()); fetched != nil {
+		select {
+		case <-fetched:
+		case <-time.After(jwksPatience - time.Since(began)):
+		}
+	}
+	return j.find(token)
+}
+
+func (j *jwks) find(token *jwt.Token) (any, error) {
+	if keys := j.keys.Load(); keys != nil {
+		return keys.Keyfunc.Keyfunc(token)
+	}
+	return nil, errNoKeys
+}
+
+// refresh starts a fetch, unless there was one a moment ago, and returns the
+// one that is running, if any.
+func (j *jwks) refresh(now time.Time) (fetched <-chan struct{}, began time.Time) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.fetched == nil && now.Sub(j.began) >= jwksMinPause {
+		j.fetched, j.began = make(chan struct{}), now
+		go j.update(now)
+	}
+	return j.fetched, j.began
+}
+
+func (j *jwks) update(now time.Time) {
+	if keys, err := j.fetch(); err == nil {
+		// Tokens are verified anew whenever the set is replaced.
+		if old := j.keys.Load(); old == nil || !bytes.Equal(old.body, keys.body) {
+			j.keys.Store(keys)
+		}
+		j.staleAt.Store(now.Add(jwksMaxAge).UnixNano())
+	} else if j.ctx.Err() == nil && j.sparing.Due("") {
+		if urlErr, ok := errors.AsType[*url.Error](err); ok {
+			err = urlErr.Err // the URL may hold a secret
+		}
+		j.log.Error("cannot fetch jwks_url; the last good keys stand", zap.Error(err))
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	close(j.fetched)
+	j.fetched = nil
+}
+
+func (j *jwks) fetch() (*keySet, error) {
+	req, err := http.NewRequestWithContext(j.ctx, http.MethodGet, j.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	resp, err := j.client.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("status %d", resp.StatusCode)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, jwksMaxBytes))
+	if err != nil {
+		return nil, err
+	}
+	return parseKeySet(j.ctx, body)
+}
+
+// parseKeySet skips the keys that it cannot use, as RFC 7517 asks.
+func parseKeySet(ctx context.Context, body []byte) (*keySet, error) {
+	var set struct{ Keys []json.RawMessage }
+	if err := json.Unmarshal(body, &set); err != nil {
+		return nil, err
+	}
+	storage, usable := jwkset.NewMemoryStorage(), false
+	for _, raw := range set.Keys {
+		key, err := jwkset.NewJWKFromRawJSON(raw, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{SkipAll: true})
+		if err == nil && storage.KeyWrite(ctx, key) == nil {
+			usable = true
+		}
+	}
+	if !usable {
+		return nil, errors.New("the answer holds no usable key")
+	}
+	find, err := keyfunc.New(keyfunc.Options{Storage: storage})
+	return &keySet{find, body}, err
+}

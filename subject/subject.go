@@ -1,0 +1,111 @@
+// Package subject says who a request counts against: the address, the user
+// behind an API key or a JWT, and the user's plan. It authenticates nobody;
+// the app still does.
+package subject
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+const (
+	maxCredentialBytes = 8 << 10
+	maxUserBytes       = 256
+)
+
+// Subject is who is asking.
+type Subject struct {
+	// User is empty for an anonymous client.
+	User string
+	// PlanClaim is the plan that the user's token names, if any.
+	PlanClaim string
+	// KeysBarredUntil is set for an anonymous client whose API key was not
+	// looked up, because its address has sent too many unknown ones.
+	KeysBarredUntil time.Time
+}
+
+// Options are the settings of a [Resolver].
+type Options struct {
+	// Postgres is the URL of the database that answers the queries.
+	Postgres string
+	JWT      *JWTOptions
+	APIKey   *APIKeyOptions
+	Plans    PlanOptions
+}
+
+// Resolver finds users and plans, and remembers what it has found.
+type Resolver struct {
+	db     *database
+	keys   *apiKeys
+	tokens *tokens
+	// Plans finds a user's plan.
+	Plans *Plans
+}
+
+// New returns a resolver that has opened no connection yet. onRejectedToken is
+// told why each token that it rejects is not valid, in one of a few fixed words.
+func New(opts Options, log *zap.Logger, onRejectedToken func(reason string)) (*Resolver, error) {
+	r := new(Resolver)
+	var err error
+	if opts.JWT != nil {
+		if r.tokens, err = newTokens(*opts.JWT, opts.Plans.Claim, log, onRejectedToken); err != nil {
+			return nil, fmt.Errorf("jwt: %w", err)
+		}
+	}
+	if opts.Plans.Query != "" || opts.APIKey != nil && opts.APIKey.Query != "" {
+		if r.db, err = openDatabase(opts.Postgres, log); err != nil {
+			return nil, fmt.Errorf("postgres: %w", err)
+		}
+	}
+	if opts.APIKey != nil {
+		r.keys = newAPIKeys(*opts.APIKey, r.db)
+	}
+	r.Plans = newPlans(opts.Plans, r.db)
+	return r, nil
+}
+
+// Identify tries the API key, then the JWT. ip is the result of [ParseIP].
+func (r *Resolver) Identify(now time.Time, header http.Header, ip string) Subject {
+	var who Subject
+	if r.keys != nil {
+		who = r.keys.identify(now, header, ip)
+	}
+	if who.User == "" && r.tokens != nil {
+		if signedIn := r.tokens.identify(now, header); signedIn.User != "" {
+			return signedIn
+		}
+	}
+	return who
+}
+
+// MaskMalformed spoils, in place, the tokens that an app might accept although
+// this package cannot read them. Such a token would escape the quota.
+func (r *Resolver) MaskMalformed(header http.Header) {
+	if r.tokens == nil || r.tokens.opts.PassMalformed {
+		return
+	}
+	maskAuthorization(header)
+	if name := r.tokens.opts.Cookie; name != "" {
+		maskCookie(header, name)
+	}
+}
+
+// Start fetches the JWKS in the background, so that no request has to.
+func (r *Resolver) Start() {
+	if r.tokens != nil && r.tokens.jwks != nil {
+		r.tokens.jwks.refresh(time.Now())
+	}
+}
+
+// Close ends the lookups in flight and releases their connections.
+func (r *Resolver) Close() {
+	if r.db != nil {
+		r.db.close()
+	}
+	if r.tokens != nil && r.tokens.jwks != nil {
+		r.tokens.jwks.close()
+	}
+}
