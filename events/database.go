@@ -1,0 +1,55 @@
+package events
+
+import (
+	"context"
+	"encoding/json"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
+)
+
+// One connection for live batches and one for the spool.
+const writerConnections = 2
+
+// database is the module's own schema, on a pool that only writers use.
+type database struct {
+	pool     *pgxpool.Pool
+	migrated atomic.Bool
+}
+
+func openDatabase(url string) (*database, error) {
+	pool, err := postgres.Open(url, writerConnections)
+	if err != nil {
+		return nil, err
+	}
+	return &database{pool: pool}, nil
+}
+
+// Rows are taken in the order of their ids, so that two writers that hold
+// copies of the same ones cannot deadlock.
+const insertEvents = `
+INSERT INTO cnpj_ratelimit.throttle_events AS stored
+	(id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow)
+SELECT id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow
+FROM json_populate_recordset(NULL::cnpj_ratelimit.throttle_events, $1::json)
+ORDER BY id
+ON CONFLICT (id) DO UPDATE SET hits = excluded.hits WHERE stored.hits < excluded.hits`
+
+// insert is safe to repeat.
+func (db *database) insert(ctx context.Context, rows []row) error {
+	if !db.migrated.Load() {
+		if err := db.migrate(ctx); err != nil {
+			return err
+		}
+	}
+	batch, err := json.Marshal(append([]row{}, rows...))
+	if err != nil {
+		return err
+	}
+	if _, err = db.pool.Exec(ctx, insertEvents, string(batch)); err != nil {
+		db.migrated.Store(false) // the database may come back without the schema
+	}
+	return err
+}

@@ -1,0 +1,88 @@
+package events
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// A released file is never changed: add the next number.
+//
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+const (
+	// migrationLock is "cnpj_rl" in ASCII.
+	migrationLock = 0x636e706a5f726c
+	// Long enough to index a large table.
+	migrationTimeout = 30 * time.Minute
+)
+
+// migrate applies the migrations that the database lacks, in one transaction.
+// It asks before it creates, since IF NOT EXISTS needs the right to create even
+// where the thing exists.
+func (db *database) migrate(ctx context.Context) error {
+	files, err := fs.Glob(migrations, "migrations/*.sql")
+	if err != nil {
+		return err
+	}
+	if err := db.ping(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, migrationTimeout)
+	defer cancel()
+	// Each statement must see what the lock's last holder committed.
+	err = pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		version, err := lockSchema(ctx, tx)
+		for ; err == nil && version < len(files); version++ {
+			err = apply(ctx, tx, files[version], version+1)
+		}
+		return err
+	})
+	db.migrated.Store(err == nil)
+	return err
+}
+
+// ping keeps a server that hangs from being taken for a long migration.
+func (db *database) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*writeTimeout)
+	defer cancel()
+	return db.pool.Ping(ctx)
+}
+
+// lockSchema returns the schema's version. The lock is the transaction's, which
+// PgBouncer can honour.
+func lockSchema(ctx context.Context, tx pgx.Tx) (version int, err error) {
+	if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, int64(migrationLock)); err != nil {
+		return 0, err
+	}
+	_, err = tx.Exec(ctx, `DO $$ BEGIN
+		IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'cnpj_ratelimit') THEN
+			CREATE SCHEMA cnpj_ratelimit;
+		END IF;
+		IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'cnpj_ratelimit' AND tablename = 'migrations') THEN
+			CREATE TABLE cnpj_ratelimit.migrations (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
+		END IF;
+	END $$`)
+	if err != nil {
+		return 0, err
+	}
+	err = tx.QueryRow(ctx, `SELECT coalesce(max(version), 0) FROM cnpj_ratelimit.migrations`).Scan(&version)
+	return version, err
+}
+
+func apply(ctx context.Context, tx pgx.Tx, file string, version int) error {
+	script, err := migrations.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	if _, err := tx.Exec(ctx, string(script)); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	_, err = tx.Exec(ctx, `INSERT INTO cnpj_ratelimit.migrations (version) VALUES ($1)`, version)
+	return err
+}

@@ -1,0 +1,101 @@
+package events
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+const (
+	maxSpoolBytes = 256 << 20
+	// A small file still takes a block of the disk.
+	minFileBytes = 4 << 10
+
+	readyExt, partialExt, rejectedExt = ".jsonl", ".partial", ".rejected"
+	// A partial file this old was left by a crash.
+	abandonedAfter = 10 * time.Second
+)
+
+var errSpoolFull = errors.New("the spool is full")
+
+// spool is a folder with a file for each batch. A file gets its name once it
+// is whole, and delivering it twice is harmless, so processes may share the folder.
+type spool struct {
+	dir      string
+	maxBytes int64
+	bytes    atomic.Int64
+}
+
+func (s *spool) put(rows []row) error {
+	data, err := encodeSpool(rows)
+	if err != nil {
+		return err
+	}
+	size := max(int64(len(data)), minFileBytes)
+	if s.bytes.Load()+size > s.maxBytes {
+		return errSpoolFull
+	}
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	// These names sort by time.
+	path := filepath.Join(s.dir, uuid.Must(uuid.NewV7()).String())
+	file, err := os.OpenFile(path+partialExt, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(path+partialExt))
+	}
+	s.bytes.Add(size)
+	return os.Rename(path+partialExt, path+readyExt)
+}
+
+// ready names the files to deliver, oldest first, and measures the folder anew.
+func (s *spool) ready() (names []string) {
+	entries, _ := os.ReadDir(s.dir) // the folder is made on first use, and put reports its faults
+	var size int64
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err != nil {
+			continue // another process has delivered it
+		}
+		size += max(info.Size(), minFileBytes)
+		if ext := filepath.Ext(entry.Name()); ext == readyExt || ext == partialExt && time.Since(info.ModTime()) > abandonedAfter {
+			names = append(names, entry.Name())
+		}
+	}
+	s.bytes.Store(size)
+	return names
+}
+
+func (s *spool) measure() { s.ready() }
+
+func (s *spool) read(name string) (rows []row, broken int64, err error) {
+	data, err := os.ReadFile(filepath.Join(s.dir, name))
+	if err != nil {
+		return nil, 0, ignoreMissing(err)
+	}
+	return decodeSpool(data)
+}
+
+func (s *spool) remove(name string) error { return ignoreMissing(os.Remove(filepath.Join(s.dir, name))) }
+
+// setAside keeps a file that Postgres will never take from blocking the others.
+func (s *spool) setAside(name string) error {
+	path := filepath.Join(s.dir, name)
+	return ignoreMissing(os.Rename(path, path+rejectedExt))
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
