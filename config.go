@@ -1,0 +1,176 @@
+package cnpjratelimit
+
+import "github.com/caddyserver/caddy/v2"
+
+// Quota is an allowance for each signed-in user and period of the calendar.
+type Quota struct {
+	// The limit of each plan. These add to the defaults, or override them:
+	// `free` 200 and `pro` 5000.
+	Limits map[string]Limit `json:"limits,omitempty"`
+
+	// The IANA zone at whose midnight the quota starts afresh.
+	// Default: `America/Sao_Paulo`.
+	Timezone string `json:"timezone,omitempty"`
+
+	// What a refused client reads.
+	Message string `json:"message,omitempty"`
+}
+
+// Burst limits the requests of each IP and plan in a window. The request that
+// exceeds the limit starts a cooldown, after which the count begins anew.
+type Burst struct {
+	// The limit of each plan. These add to the defaults, or override them:
+	// `anon` 10, `free` 40 and `pro` unlimited.
+	Limits map[string]Limit `json:"limits,omitempty"`
+
+	// How long a count lasts from its first request. Default: 60s.
+	Window *caddy.Duration `json:"window,omitempty"`
+
+	// How long a client that exceeds the limit is locked out. With 0, it is
+	// refused until the window ends. Default: 10s.
+	Cooldown *caddy.Duration `json:"cooldown,omitempty"`
+
+	// What a refused client reads.
+	Message string `json:"message,omitempty"`
+}
+
+// Auth limits the login attempts of each IP in a calendar minute.
+type Auth struct {
+	// Attempts in a minute. Default: 10.
+	Limit *Limit `json:"limit,omitempty"`
+
+	// What a refused client reads.
+	Message string `json:"message,omitempty"`
+}
+
+// InternalSecret lets requests that carry it skip `burst`, and nothing else.
+type InternalSecret struct {
+	// The value of X-Internal-Secret. Takes `{env.*}` and `{file.*}`.
+	Secret string `json:"secret"`
+
+	// Where it is honoured. Default: `/api/cnpj/`.
+	Prefixes []string `json:"prefixes,omitzero"`
+}
+
+// Redis is the store that instances share.
+type Redis struct {
+	// `redis://`, `rediss://`, `unix://`, `redis+sentinel://` or `host:port`.
+	// Takes `{env.*}` and `{file.*}`.
+	URL string `json:"url,omitempty"`
+
+	// How long a round trip may take before Redis counts as out. Default: 100ms.
+	Timeout *caddy.Duration `json:"timeout,omitempty"`
+
+	// What happens while Redis is out: `local` counts in this instance's memory,
+	// `allow` lets requests pass, and `deny` answers 503. Default: `local`.
+	OnError string `json:"on_error,omitempty"`
+
+	// Goes before every key, `uplan:` included.
+	KeyPrefix string `json:"key_prefix,omitempty"`
+}
+
+// JWT says how tokens are verified. It takes one of `secrets`, `public_key` and `jwks_url`.
+type JWT struct {
+	// HMAC secrets, any of which may have signed a token. They take `{env.*}`
+	// and `{file.*}`.
+	Secrets []string `json:"secrets,omitempty"`
+
+	// The path of a PEM file with an RSA, ECDSA or Ed25519 public key.
+	PublicKey string `json:"public_key,omitempty"`
+
+	// Where the issuer publishes its keys. Takes `{env.*}` and `{file.*}`.
+	JWKSURL string `json:"jwks_url,omitempty"`
+
+	// The algorithms to accept. Default: all that suit the key.
+	Algorithms []string `json:"algorithms,omitzero"`
+
+	// The claim that holds the user's id. Default: `sub`.
+	Claim string `json:"claim,omitempty"`
+
+	// A cookie to read where Authorization has no valid token.
+	Cookie string `json:"cookie,omitempty"`
+
+	// If set, `iss` must equal it.
+	Issuer string `json:"issuer,omitempty"`
+
+	// If set, `aud` must hold it.
+	Audience string `json:"audience,omitempty"`
+
+	// What becomes of a malformed token that the app might still accept, and
+	// that would then escape the quota: `mask` replaces it with `invalid`, and
+	// `pass` leaves it. Default: `mask`.
+	Malformed string `json:"malformed,omitempty"`
+}
+
+// APIKey says how API keys lead to users. It needs `query`, `keys` or both.
+type APIKey struct {
+	// The header that holds the key. Default: `X-API-Key`.
+	Header string `json:"header,omitempty"`
+
+	// How the database stores keys: `none`, `sha256` or `hmac_sha256`. Default: `none`.
+	Hash string `json:"hash,omitempty"`
+
+	// The key of `hmac_sha256`. Takes `{env.*}` and `{file.*}`.
+	HashKey string `json:"hash_key,omitempty"`
+
+	// SQL that gets the key as `$1`, in lower-case hex where it is hashed, and
+	// returns the user's id.
+	Query string `json:"query,omitempty"`
+
+	// Maps keys, in clear, to user ids. The keys take `{env.*}` and `{file.*}`.
+	Keys map[string]string `json:"keys,omitempty"`
+
+	// How long an answer stands, and so how long a revoked key still counts as
+	// its user. Default: 60s.
+	CacheTTL *caddy.Duration `json:"cache_ttl,omitempty"`
+}
+
+// Plans says where a user's plan comes from: the first of `users`, the key
+// `uplan:{id}` in the store, `query`, `claim` and `default`.
+type Plans struct {
+	// SQL that gets the user's id as `$1` and returns the plan.
+	Query string `json:"query,omitempty"`
+
+	// The JWT claim that holds the plan.
+	Claim string `json:"claim,omitempty"`
+
+	// Maps user ids to plans.
+	Users map[string]string `json:"users,omitempty"`
+
+	// The plan of a user who has none, or one with no limits here. Default: `free`.
+	Default string `json:"default,omitempty"`
+
+	// How long the query's answer stands as `uplan:{id}`. Default: 300s.
+	CacheTTL *caddy.Duration `json:"cache_ttl,omitempty"`
+}
+
+// Response shapes refusals and headers.
+type Response struct {
+	// A link for the body of refusals, to where a better plan is sold.
+	UpgradeURL string `json:"upgrade_url,omitempty"`
+
+	// Origins whose pages may read refusals and the X-RateLimit headers, or `*`.
+	CORSOrigins []string `json:"cors_origins,omitempty"`
+
+	// Whether to send the X-RateLimit headers. Default: true.
+	Headers *bool `json:"headers,omitempty"`
+
+	// Returns a refusal as an error, for the server's error routes to answer.
+	HandleErrors bool `json:"handle_errors,omitempty"`
+}
+
+// Events says how refusals are recorded.
+type Events struct {
+	// `postgres` or `log`. Default: `postgres` if that is set.
+	Sink string `json:"sink,omitempty"`
+
+	// The header that holds the visitor's id. Default: `X-Visitor-Id`.
+	VisitorHeader string `json:"visitor_header,omitempty"`
+
+	// The cookie that holds it where the header is missing. Default: `visitor_id`.
+	VisitorCookie string `json:"visitor_cookie,omitempty"`
+
+	// Where events wait while Postgres is down, in a folder for each limiter.
+	// Default: `cnpj_ratelimit` in Caddy's data folder.
+	Spool string `json:"spool,omitempty"`
+}

@@ -1,0 +1,170 @@
+// Package cnpjratelimit is a Caddy HTTP handler with three rate limits: a daily
+// quota for each user and plan, a burst limit with a cooldown for each IP, and
+// a limit on login attempts. Redis holds the counters, and every refusal is
+// recorded in Postgres.
+package cnpjratelimit
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+)
+
+func init() {
+	caddy.RegisterModule(new(Handler))
+}
+
+// Handler limits requests in up to three layers: daily, burst and auth. A layer
+// is on only where it is configured. The handler decides who a request counts
+// against; it does not authenticate.
+//
+// It sets these placeholders, which are empty where nothing was resolved:
+//
+// Placeholder | Description
+// ------------|-------------
+// `{http.cnpj_ratelimit.user_id}` | The user behind the API key or the JWT
+// `{http.cnpj_ratelimit.plan}` | The user's plan, or `anon`
+// `{http.cnpj_ratelimit.layer}` | The layer that the X-RateLimit headers describe
+// `{http.cnpj_ratelimit.retry_after}` | The seconds that a refused client must wait
+type Handler struct {
+	// Names the limiter in metrics, events and the console. Handlers with one
+	// name share counters and plans, and must agree on `redis`, `postgres`,
+	// `jwt`, `api_key` and `plans`. Default: `default`.
+	Name string `json:"name,omitempty"`
+
+	// Turns on the quota for each user and local day.
+	Daily *Quota `json:"daily,omitempty"`
+
+	// Turns on the limit for each IP and plan.
+	Burst *Burst `json:"burst,omitempty"`
+
+	// Turns on the limit on login attempts for each IP.
+	Auth *Auth `json:"auth,omitempty"`
+
+	// Where `burst` applies. Like the next three lists, it replaces its default,
+	// and an empty list means nowhere. Default: `/api/cnpj/`,
+	// `/api/busca-avancada`, `/api/socios/busca`, `/api/socios-comum`.
+	ThrottledPrefixes []string `json:"throttled_prefixes,omitzero"`
+
+	// Where `daily` applies. Default: `/api/`.
+	DailyPrefixes []string `json:"daily_prefixes,omitzero"`
+
+	// Where `daily` does not apply after all. Default: `/api/auth/`,
+	// `/api/payment/`, `/api/admin/`, `/api/health`, `/api/stats`,
+	// `/api/panorama`, `/api/cnaes`, `/api/municipios`.
+	DailyExempt []string `json:"daily_exempt,omitzero"`
+
+	// Where `auth` applies. Default: `/api/auth/login`, `/api/auth/register`.
+	AuthPrefixes []string `json:"auth_prefixes,omitzero"`
+
+	// Values of X-Internal-Secret with which server-side rendering skips `burst`.
+	InternalSecrets []InternalSecret `json:"internal_secrets,omitempty"`
+
+	// Keeps the counters in Redis. Default: in this process's memory.
+	Redis *Redis `json:"redis,omitempty"`
+
+	// The URL of the database for lookups and events, as the app has it.
+	// Takes `{env.*}` and `{file.*}`.
+	Postgres string `json:"postgres,omitempty"`
+
+	// Finds users by their JWT.
+	JWT *JWT `json:"jwt,omitempty"`
+
+	// Finds users by their API key, which comes before the JWT.
+	APIKey *APIKey `json:"api_key,omitempty"`
+
+	// Says where a user's plan comes from.
+	Plans *Plans `json:"plans,omitempty"`
+
+	// Shapes refusals and headers.
+	Response *Response `json:"response,omitempty"`
+
+	// Says how refusals are recorded.
+	Events *Events `json:"events,omitempty"`
+
+	limiter   *limiter
+	policy    *layers.Policy
+	bypasses  bypasses
+	responder responder
+	reporter  reporter
+}
+
+// CaddyModule returns the Caddy module information.
+func (*Handler) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{
+		ID:  "http.handlers.cnpj_ratelimit",
+		New: func() caddy.Module { return new(Handler) },
+	}
+}
+
+// Provision checks the settings and joins the limiter of the handler's name.
+// It opens no connection.
+func (h *Handler) Provision(ctx caddy.Context) error {
+	name := cmp.Or(h.Name, defaultName)
+	if err := h.provision(ctx, name); err != nil {
+		return fmt.Errorf("limiter %q: %w", name, err)
+	}
+	return nil
+}
+
+func (h *Handler) provision(ctx caddy.Context, name string) (err error) {
+	if err := checkName(name); err != nil {
+		return fmt.Errorf("name: %w", err)
+	}
+	if h.policy, err = h.newPolicy(); err != nil {
+		return err
+	}
+	if h.bypasses, err = newBypasses(h.InternalSecrets); err != nil {
+		return fmt.Errorf("internal_secret: %w", err)
+	}
+	if h.responder, err = newResponder(orZero(h.Response)); err != nil {
+		return fmt.Errorf("response: %w", err)
+	}
+	app, err := loadApp(ctx)
+	if err != nil {
+		return err
+	}
+	if h.limiter, err = app.join(name, h); err != nil {
+		return err
+	}
+	if h.reporter, err = newReporter(app, h.limiter, orZero(h.Events)); err != nil {
+		return fmt.Errorf("events: %w", err)
+	}
+	return nil
+}
+
+// ServeHTTP counts the request, and passes it on or refuses it.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	visit := visitOf(r)
+	matches := h.match(r, visit)
+	if len(matches) == 0 {
+		return next.ServeHTTP(w, r)
+	}
+
+	now := time.Now()
+	client := h.limiter.identify(now, r, matches)
+	decision, now, err := h.limiter.decide(now, h.policy, matches, client)
+	visit.add(h.limiter, matches, client.User, decision)
+
+	switch {
+	case err != nil:
+		visit.refuse(now, outageWait)
+		return h.responder.unavailable(w, r)
+	case decision.Refused:
+		visit.refuse(now, decision.ResetAt.Sub(now))
+		h.reporter.report(now, r, client, &decision)
+		return h.responder.refuse(w, r, visit)
+	}
+	return next.ServeHTTP(h.responder.annotate(w, r, visit), r)
+}
+
+var (
+	_ caddy.Provisioner           = (*Handler)(nil)
+	_ caddyhttp.MiddlewareHandler = (*Handler)(nil)
+)

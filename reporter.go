@@ -1,0 +1,79 @@
+package cnpjratelimit
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+)
+
+// reporter turns a handler's refusals into events.
+type reporter struct {
+	limiter                      string
+	sink                         string
+	recorder                     *events.Recorder
+	visitorHeader, visitorCookie string
+}
+
+func newReporter(a *App, l *limiter, settings Events) (reporter, error) {
+	var p problems
+	p.check("sink", checkChoice(settings.Sink, sinkChoices))
+	p.check("visitor_header", checkFieldName(settings.VisitorHeader))
+	p.check("visitor_cookie", checkFieldName(settings.VisitorCookie))
+	spool := cmp.Or(read(&p, "spool", settings.Spool, resolve), filepath.Join(caddy.AppDataDir(), "cnpj_ratelimit"))
+
+	rp := reporter{
+		limiter:       l.name,
+		sink:          "log",
+		visitorHeader: http.CanonicalHeaderKey(cmp.Or(settings.VisitorHeader, "X-Visitor-Id")),
+		visitorCookie: cmp.Or(settings.VisitorCookie, "visitor_id"),
+	}
+	var opts events.Options
+	if url := l.settings.subject.Postgres; url != "" && settings.Sink != "log" {
+		rp.sink, opts = "postgres", events.Options{Postgres: url, SpoolDir: filepath.Join(spool, l.name)}
+	} else if settings.Sink == "postgres" {
+		p.check("sink", errors.New("there is no database to write to; add `postgres <url>`"))
+	}
+	if p.err != nil {
+		return rp, p.err
+	}
+
+	var err error
+	rp.recorder, err = acquire(a, []any{l.name, opts}, func() (*events.Recorder, error) {
+		return events.NewRecorder(opts, &l.counts, l.log)
+	}, (*events.Recorder).Close)
+	return rp, err
+}
+
+func (rp *reporter) report(now time.Time, r *http.Request, c client, d *layers.Decision) {
+	method, path := asSent(r)
+	rp.recorder.Record(events.Event{
+		OccurredAt: now,
+		Limiter:    rp.limiter,
+		Layer:      string(d.Layer),
+		UserID:     c.User,
+		Plan:       d.Plan,
+		IP:         c.addr,
+		Host:       r.Host,
+		Method:     method,
+		Path:       path,
+		Route:      d.Route,
+		VisitorID:  rp.visitor(r),
+	}, c.ipKey)
+}
+
+func (rp *reporter) visitor(r *http.Request) string {
+	if values := r.Header[rp.visitorHeader]; len(values) > 0 && values[0] != "" {
+		return values[0]
+	}
+	if cookie, err := r.Cookie(rp.visitorCookie); err == nil {
+		return cookie.Value
+	}
+	return ""
+}

@@ -1,0 +1,57 @@
+package cnpjratelimit
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+)
+
+// summary says what a handler enforces, for its operator. It holds no secret.
+type summary struct {
+	layers      []string
+	store, sink string
+}
+
+func (h *Handler) summary() summary {
+	s := summary{store: h.limiter.storeKind(), sink: h.reporter.sink}
+	for _, rule := range h.policy.Rules {
+		s.layers = append(s.layers, describe(rule))
+	}
+	return s
+}
+
+func (s summary) String() string { return fmt.Sprint(s.layers, s.store, s.sink) }
+
+func (s summary) fields() []zap.Field {
+	return []zap.Field{zap.Strings("layers", s.layers), zap.String("store", s.store), zap.String("sink", s.sink)}
+}
+
+// describe gives a line such as "auth: 10 a minute on /api/auth/login".
+func describe(rule *layers.Rule) string {
+	var limits []string
+	for _, plan := range slices.Sorted(maps.Keys(rule.Limits)) {
+		limits = append(limits, strings.TrimPrefix(plan+" "+Limit(rule.Limits[plan]).text(), layers.AnyPlan+" "))
+	}
+	text := fmt.Sprintf("%s: %s", rule.Layer, strings.Join(limits, ", "))
+	switch rule.Layer {
+	case layers.Burst:
+		text += fmt.Sprintf(" in %s, cooldown %s,", rule.Window, rule.Cooldown)
+	case layers.Auth:
+		text += " a minute"
+	default:
+		text += fmt.Sprintf(" (%s)", rule.Zone)
+	}
+	if len(rule.Prefixes.List()) == 0 {
+		return text + " on no path"
+	}
+	text += " on " + strings.Join(rule.Prefixes.List(), " ")
+	if exempt := rule.Exempt.List(); len(exempt) > 0 {
+		text += " except " + strings.Join(exempt, " ")
+	}
+	return text
+}

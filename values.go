@@ -1,0 +1,199 @@
+package cnpjratelimit
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+)
+
+// These checks serve the Caddyfile, which adds the line to their errors, and
+// Provision, which adds the setting.
+
+var (
+	namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,63}$`)
+	planPattern = regexp.MustCompile(`^[\pL\pN_][\pL\pN_ .+-]{0,63}$`)
+)
+
+func checkName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a name; use up to 64 letters, digits, dots, dashes and underscores", name)
+	}
+	return nil
+}
+
+func parsePlan(text string) (string, error) {
+	plan := strings.ToLower(strings.TrimSpace(text))
+	if !planPattern.MatchString(plan) {
+		return "", fmt.Errorf("%q is not a plan's name; use up to 64 letters, digits, spaces and _.+-", text)
+	}
+	return plan, nil
+}
+
+// parseUserPlan is for where only a signed-in user's plan makes sense.
+func parseUserPlan(text string) (string, error) {
+	plan, err := parsePlan(text)
+	if plan == layers.Anon {
+		return "", errors.New("anon is the plan of clients with no user, and only burst limits them; name another plan")
+	}
+	return plan, err
+}
+
+func parsePrefix(text string) (string, error) {
+	prefix := strings.TrimSuffix(text, "*")
+	switch {
+	case !strings.HasPrefix(prefix, "/"):
+		return "", fmt.Errorf("the prefix %q must start with /", text)
+	case strings.ContainsAny(prefix, "*?{}"):
+		return "", fmt.Errorf("%q is not a plain prefix of a path; cut it before the first of *?{", text)
+	case strings.HasSuffix(prefix, ",") || strings.HasSuffix(prefix, ";") || strings.Contains(prefix, ",/") || strings.Contains(prefix, " /"):
+		return "", fmt.Errorf("%q looks like part of a list; give each prefix on its own, with no comma or semicolon", text)
+	}
+	// Paths are compared decoded, and a prefix copied from a browser is not.
+	if decoded, err := url.PathUnescape(prefix); err == nil && !strings.Contains(decoded, "%") {
+		prefix = decoded
+	}
+	return prefix, nil
+}
+
+// parsePrefixes returns defaults for a nil list, and never nil.
+func parsePrefixes(words, defaults []string) ([]string, error) {
+	if words == nil {
+		return defaults, nil
+	}
+	prefixes := []string{}
+	for _, word := range words {
+		switch word {
+		case "defaults":
+			prefixes = append(prefixes, defaults...)
+		case "none":
+		default:
+			prefix, err := parsePrefix(word)
+			if err != nil {
+				return nil, err
+			}
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	return prefixes, nil
+}
+
+func parseZone(name string) (*time.Location, error) {
+	zone, err := time.LoadLocation(name)
+	// Instances on different hosts would not agree on Local.
+	if err != nil || name == "Local" {
+		return nil, fmt.Errorf("unknown time zone %q; use an IANA name, such as %s or UTC", name, defaultTimezone)
+	}
+	return zone, nil
+}
+
+func parseOrigin(text string) (string, error) {
+	if text == "*" {
+		return text, nil
+	}
+	u, err := url.Parse(strings.ToLower(text))
+	if err != nil || u.Scheme == "" || u.Host == "" || strings.ContainsAny(u.Host, "*,") || strings.Trim(u.RequestURI(), "/") != "" {
+		return "", fmt.Errorf("%q is not an origin; write scheme://host[:port], such as https://example.com, or *", text)
+	}
+	// Browsers leave the usual port out.
+	usualPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
+	return u.Scheme + "://" + strings.TrimSuffix(u.Host, usualPort), nil
+}
+
+// checkChoice accepts "", which stands for the default.
+func checkChoice(word string, choices []string) error {
+	if word != "" && !slices.Contains(choices, word) {
+		return fmt.Errorf("unknown value %q; choose from %s", word, strings.Join(choices, ", "))
+	}
+	return nil
+}
+
+// checkFieldName accepts "", which stands for the default.
+func checkFieldName(name string) error {
+	if name != "" && !httpguts.ValidHeaderFieldName(name) {
+		return fmt.Errorf("%q cannot name a header or a cookie; leave out spaces, colons and quotes", name)
+	}
+	return nil
+}
+
+var algorithmPattern = regexp.MustCompile(`^(?i)([HRPE]S(256|384|512)|EdDSA)$`)
+
+func checkAlgorithm(name string) error {
+	if !algorithmPattern.MatchString(name) {
+		return fmt.Errorf("unknown algorithm %q; write names such as HS256 RS256 ES256 EdDSA, with spaces between", name)
+	}
+	return nil
+}
+
+func checkQuery(sql string) error {
+	if sql != "" && (!strings.Contains(sql, "$1") || strings.Contains(sql, "'$1'")) {
+		return errors.New(`the SQL must take its argument as $1, unquoted, as in "SELECT plan FROM users WHERE id = $1"`)
+	}
+	return nil
+}
+
+// checkDuration accepts nil, which stands for the default.
+func checkDuration(d *caddy.Duration, mayBeZero bool) error {
+	const longest = 10 * 365 * 24 * time.Hour
+	if value := durationOr(d, time.Second); (value < time.Millisecond || value > longest) && (value != 0 || !mayBeZero) {
+		return fmt.Errorf(`%s is out of range; write a duration from 1ms to 3650d with its unit, such as "60s"`, value)
+	}
+	return nil
+}
+
+var leftoverPlaceholder = regexp.MustCompile(`^\{.*\}$|\{(env|file|http)\.`)
+
+// resolve fills in {env.*} and {file.*}. Its errors do not hold the value,
+// which may be a secret.
+func resolve(text string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	value, err := caddy.NewReplacer().ReplaceOrErr(text, true, false)
+	if err != nil {
+		return "", fmt.Errorf("%w; set the variable, or check the file", err)
+	}
+	// Taken as it stands, a mistyped placeholder would be a secret that anyone can guess.
+	if leftoverPlaceholder.MatchString(value) {
+		return "", errors.New("unknown placeholder; write {env.NAME} or {file./absolute/path}")
+	}
+	if value = trimSaved(value); value == "" {
+		return "", errors.New("the value is blank")
+	}
+	return value, nil
+}
+
+// resolveRequired is resolve for a value that has no default.
+func resolveRequired(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("the value is missing")
+	}
+	return resolve(text)
+}
+
+// trimSaved drops what editors add around a file's content.
+func trimSaved(content string) string { return strings.TrimSpace(strings.TrimPrefix(content, "\uFEFF")) }
+
+// problems keeps the first error of several settings, under the setting's name.
+type problems struct{ err error }
+
+func (p *problems) check(setting string, err error) {
+	if p.err == nil && err != nil {
+		p.err = fmt.Errorf("%s: %w", setting, err)
+	}
+}
+
+// read returns a setting's value as parse reads it.
+func read[T any](p *problems, setting, text string, parse func(string) (T, error)) T {
+	value, err := parse(text)
+	p.check(setting, err)
+	return value
+}
