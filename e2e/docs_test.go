@@ -1,0 +1,97 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var (
+	caddyfileBlock = regexp.MustCompile("(?ms)^ *```caddyfile\n(.*?)^ *```")
+	// topLevel matches what only a whole Caddyfile has at its margin: global options, a snippet or a site address.
+	topLevel = regexp.MustCompile(`(?m)^(\{|&?\(|localhost\b|[^\s#@]*[.:])`)
+
+	envPlaceholder  = regexp.MustCompile(`\{(?:env\.|\$)(\w+)\}`)
+	filePlaceholder = regexp.MustCompile(`\{file\.[./][^}]*\}`)
+	publicKeyLine   = regexp.MustCompile(`(?m)^\s*public_key\s+\S+`)
+)
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	must(t, err)
+	return string(content)
+}
+
+func glob(t *testing.T, pattern string) []string {
+	t.Helper()
+	paths, err := filepath.Glob(pattern)
+	if len(paths) == 0 {
+		t.Fatalf("no file matches %s (%v)", pattern, err)
+	}
+	return paths
+}
+
+// standIns provides the variables and files that a Caddyfile names, and returns it pointed at them.
+func (s *stack) standIns(caddyfile string) string {
+	for _, match := range envPlaceholder.FindAllStringSubmatch(caddyfile, -1) {
+		switch name := match[1]; {
+		case strings.Contains(name, "REDIS"):
+			s.setenv(name, "redis://127.0.0.1:1")
+		case strings.Contains(name, "DATABASE"), strings.Contains(name, "POSTGRES"):
+			s.setenv(name, "postgres://app@127.0.0.1:1/app")
+		case strings.Contains(name, "URL"):
+			s.setenv(name, "https://127.0.0.1:1/")
+		default:
+			s.setenv(name, "a-stand-in-for-"+name)
+		}
+	}
+	caddyfile = filePlaceholder.ReplaceAllLiteralString(caddyfile, "{file."+s.caddy.WriteFile("secret", jwtSecret)+"}")
+	return publicKeyLine.ReplaceAllStringFunc(caddyfile, func(string) string {
+		return "public_key " + s.caddy.WriteFile("key.pem", publicPEM(s.t, rsaKey(s.t)))
+	})
+}
+
+// loads checks that a Caddyfile adapts and is valid.
+func loads(t *testing.T, caddyfile string) {
+	s := newStack(t)
+	if _, err := s.caddy.Validate(s.caddy.WriteFile("Caddyfile", s.standIns(caddyfile))); err != nil {
+		t.Errorf("%s\n%v", caddyfile, err)
+	}
+}
+
+// A block without a site address is a fragment, and is tested as the body of a site.
+func TestCaddyfilesInTheDocsLoad(t *testing.T) {
+	t.Parallel()
+	blocks := 0
+	for _, path := range append(glob(t, "../docs/*.md"), "../README.md") {
+		page := strings.ReplaceAll(readFile(t, path), "\r\n", "\n")
+		for _, at := range caddyfileBlock.FindAllStringSubmatchIndex(page, -1) {
+			blocks++
+			block, line := page[at[2]:at[3]], 1+strings.Count(page[:at[0]], "\n")
+			if !topLevel.MatchString(block) {
+				block = "http://localhost {\n" + block + "}\n"
+			}
+			t.Run(fmt.Sprintf("%s:%d", filepath.Base(path), line), func(t *testing.T) {
+				t.Parallel()
+				loads(t, block)
+			})
+		}
+	}
+	if blocks == 0 {
+		t.Error("found no Caddyfile in the docs")
+	}
+}
+
+func TestExamplesLoad(t *testing.T) {
+	t.Parallel()
+	for _, path := range glob(t, "../examples/*/Caddyfile*") {
+		t.Run(strings.TrimPrefix(path, "../examples/"), func(t *testing.T) {
+			t.Parallel()
+			loads(t, readFile(t, path))
+		})
+	}
+}

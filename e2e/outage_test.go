@@ -1,0 +1,120 @@
+package e2e
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
+)
+
+type server interface {
+	Kill()
+	Start()
+	Pause()
+	Resume()
+}
+
+// outages are the ways in which a server fails, and comes back.
+var outages = map[string]struct{ begin, end func(server) }{
+	"down": {server.Kill, server.Start},
+	"hung": {server.Pause, server.Resume},
+}
+
+func TestRedisOutage(t *testing.T) {
+	t.Parallel()
+	fallbacks := map[string]func(*testing.T, testbed.Client){
+		"":               func(t *testing.T, c testbed.Client) { exactly(t, 3, c, lookup, "burst") },
+		"on_error allow": func(t *testing.T, c testbed.Client) { passes(t, c, lookup, 5) },
+		"on_error deny": func(t *testing.T, c testbed.Client) {
+			response := c.Get(lookup)
+			equal(t, "status", response.Status, http.StatusServiceUnavailable)
+			between(t, "Retry-After", intHeader(t, response, "Retry-After"), 1, 60)
+			passes(t, c, "/", 1)
+		},
+	}
+	for name, outage := range outages {
+		for setting, check := range fallbacks {
+			t.Run(name+" "+setting, func(t *testing.T) {
+				t.Parallel()
+				s := newStack(t).withRedis()
+				s.serve(slowBurst, burstLimit("anon", 3), "cnpj_ratelimit redis {env.REDIS_URL} {\ntimeout 500ms\n"+setting+"\n}")
+				s.awaitCountingInRedis()
+
+				outage.begin(s.redis)
+				check(t, s.visitor())
+				outage.end(s.redis)
+				s.awaitCountingInRedis()
+			})
+		}
+	}
+}
+
+// awaitCountingInRedis sends lookups from new addresses until Redis counts one.
+func (s *stack) awaitCountingInRedis() {
+	s.t.Helper()
+	testbed.Eventually(s.t, "a request to be counted in Redis", func() bool {
+		ip := s.newIP()
+		s.at(ip).Get(lookup)
+		return s.get("rl:cnt:anon:"+ip) == "1"
+	})
+}
+
+func TestRedisForgetsTheScript(t *testing.T) {
+	t.Parallel()
+	s := newStack(t).withRedis().serve(onRedis, slowBurst)
+	c := s.at("192.0.2.1")
+	passes(t, c, lookup, 1)
+
+	must(t, s.redis.Client.ScriptFlush(t.Context()).Err())
+	passes(t, c, lookup, 1)
+	equal(t, "count after SCRIPT FLUSH", s.get("rl:cnt:anon:192.0.2.1"), "2")
+
+	s.redis.Kill()
+	s.redis.Start()
+	passes(t, c, lookup, 1)
+	equal(t, "count after a restart", s.get("rl:cnt:anon:192.0.2.1"), "3")
+}
+
+func TestPostgresOutage(t *testing.T) {
+	t.Parallel()
+	for name, outage := range outages {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStack(t).withRedis().withPostgres()
+			s.postgres.Exec("INSERT INTO api_keys VALUES ('seen', 3), ('unseen', 3); INSERT INTO users VALUES (4, 'pro')")
+			s.serve(articleSetUp, onRedis, dailyLimit("free", 1), "cnpj_ratelimit api_key {\ncache_ttl 100ms\n}")
+			equal(t, "before", who(t, s.keyed("seen")), "3/pro")
+			s.awaitCachedPlan("3")
+
+			outage.begin(s.postgres)
+			s.del("uplan:3")
+			time.Sleep(200 * time.Millisecond)
+			equal(t, "the last answers stand", who(t, s.keyed("seen")), "3/pro")
+			equal(t, "a key without one", who(t, s.keyed("unseen")), anonymous)
+			equal(t, "a user without one", who(t, s.user("4")), "4/free")
+			passes(t, s.user("4"), account, 1)
+			equal(t, "cached plan after failures", s.get("uplan:4"), "")
+
+			outage.end(s.postgres)
+			testbed.Eventually(t, "lookups to recover", func() bool { return who(t, s.keyed("unseen")) == "3/pro" })
+			equal(t, "the user afterwards", who(t, s.user("4")), "4/pro")
+		})
+	}
+}
+
+func TestCaddyStartsWhileItsServersAreDown(t *testing.T) {
+	t.Parallel()
+	s := newStack(t).withRedis().withPostgres()
+	s.redis.Kill()
+	s.postgres.Kill()
+	s.serve(articleSetUp, onRedis)
+
+	exactly(t, 10, s.visitor(), lookup, "burst")
+	passes(t, s.user("3"), lookup, 1)
+
+	s.redis.Start()
+	s.postgres.Start()
+	s.awaitCountingInRedis()
+	s.awaitEvents(1)
+}
