@@ -58,6 +58,8 @@ func (s *stack) keys(pattern string) string {
 	s.t.Helper()
 	keys, err := s.redis.Client.Keys(s.t.Context(), pattern).Result()
 	must(s.t, err)
+	// The module's check of Redis's health leaves a key for a millisecond.
+	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, "rl:probe") })
 	slices.Sort(keys)
 	return strings.Join(keys, " ")
 }
@@ -78,7 +80,7 @@ func (s *stack) redisCommands(action func()) []string {
 	action()
 	must(s.t, s.redis.Client.Echo(s.t.Context(), "end of action").Err())
 
-	ignored := regexp.MustCompile(`(?i) lua\] |\] "(hello|client|ping|select|script)"`)
+	ignored := regexp.MustCompile(`(?i) lua\] |\] "(hello|client|ping|select|script)"|rl:probe"`)
 	var commands []string
 	for monitor.Scan() && !strings.Contains(monitor.Text(), "end of action") {
 		if !ignored.MatchString(monitor.Text()) {

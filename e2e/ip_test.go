@@ -68,5 +68,5 @@ func TestUnixSocketSkipsTheIPLayers(t *testing.T) {
 	exactly(t, 2, signedIn(c, claims{"sub": "1"}), lookup, "daily")
 	s.awaitEvents(1)
 	equal(t, "the event's ip", s.scalar("SELECT ip FROM cnpj_ratelimit.throttle_events"), "NULL")
-	equal(t, "warnings", len(s.finalLogs(warning, "cnpj_ratelimit", "address")), 1)
+	equal(t, "warnings", len(s.finalLogs(warning, "cnpj_ratelimit", "client IP")), 1)
 }

@@ -47,7 +47,7 @@ func TestMistakesStopTheLoad(t *testing.T) {
 		"a missing secret file":           {burst + "cnpj_ratelimit internal_secret {file./nowhere}", []string{"internal_secret"}},
 		"an unset JWT secret":             {burst + "cnpj_ratelimit jwt {\nsecret {env.UNSET}\n}", []string{"jwt", "secret"}},
 		"a JWT without a key":             {burst + "cnpj_ratelimit jwt {\nclaim uid\n}", []string{"jwt", "secret"}},
-		"a missing public key":            {burst + "cnpj_ratelimit jwt {\npublic_key /nowhere\n}", []string{"public_key", "/nowhere"}},
+		"a missing public key":            {burst + "cnpj_ratelimit jwt {\npublic_key /nowhere\n}", []string{"public_key", "no such file"}},
 		"an unset Redis URL":              {burst + "cnpj_ratelimit redis {env.UNSET}", []string{"redis"}},
 		"an unset Postgres URL":           {burst + "cnpj_ratelimit postgres {env.UNSET}", []string{"postgres"}},
 		"a plan with no burst limit":      {burst + withJWT + dailyLimit("gold", 9), []string{"gold", "burst"}},

@@ -8,6 +8,9 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
+// bounded tells a wait with a deadline from one without. It is too loose to measure speed.
+const bounded = 15 * time.Second
+
 type server interface {
 	Kill()
 	Start()
@@ -42,7 +45,9 @@ func TestRedisOutage(t *testing.T) {
 				s.awaitCountingInRedis()
 
 				outage.begin(s.redis)
+				start := time.Now()
 				check(t, s.visitor())
+				between(t, "wait", time.Since(start), 0, bounded)
 				outage.end(s.redis)
 				s.awaitCountingInRedis()
 			})
@@ -90,7 +95,9 @@ func TestPostgresOutage(t *testing.T) {
 			outage.begin(s.postgres)
 			s.del("uplan:3")
 			time.Sleep(200 * time.Millisecond)
+			start := time.Now()
 			equal(t, "the last answers stand", who(t, s.keyed("seen")), "3/pro")
+			between(t, "wait", time.Since(start), 0, bounded)
 			equal(t, "a key without one", who(t, s.keyed("unseen")), anonymous)
 			equal(t, "a user without one", who(t, s.user("4")), "4/free")
 			passes(t, s.user("4"), account, 1)

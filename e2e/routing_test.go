@@ -2,7 +2,10 @@ package e2e
 
 import (
 	"net/http"
+	"regexp"
 	"testing"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 func TestLimiterRunsFirstAndReadsTheClientsPath(t *testing.T) {
@@ -27,6 +30,14 @@ func TestLimiterRunsFirstAndReadsTheClientsPath(t *testing.T) {
 			refused(t, visitor, lookup, "burst")
 		})
 	}
+}
+
+func TestLimiterRunsBeforeMethod(t *testing.T) {
+	t.Parallel()
+	s := newStack(t).serve("method OPTIONS", slowBurst)
+	// After the change of method, this GET would pass for a preflight.
+	c := s.visitor().With("Origin", "https://app.example").With("Access-Control-Request-Method", "GET")
+	exactly(t, 10, c, lookup, "burst")
 }
 
 func TestNamedMatcher(t *testing.T) {
@@ -90,4 +101,18 @@ func TestReloadKeepsCountersAndLocks(t *testing.T) {
 		exactly(t, 5, halfway, lookup, "burst")
 		exactly(t, 2, user, account, "daily")
 	})
+}
+
+func TestReloadKeepsMetrics(t *testing.T) {
+	t.Parallel()
+	s := newStack(t).serve(slowBurst)
+	passes(t, s.visitor(), lookup, 3)
+	s.reload(slowBurst)
+	passes(t, s.visitor(), lookup, 4)
+
+	admin := testbed.NewClient(t, s.caddy.AdminAddr).With("Host", s.caddy.AdminAddr)
+	metrics := passes(t, admin, "/metrics", 1).Body
+	if !regexp.MustCompile(`(?m)cnpj_ratelimit_decisions_total\{.*layer="burst".*\} 7$`).MatchString(metrics) {
+		t.Errorf("no count of 7 decisions in:\n%s", metrics)
+	}
 }
