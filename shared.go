@@ -128,7 +128,7 @@ func readKeyFile(setting string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	content, err := os.ReadFile(path)
+	content, err := os.ReadFile(path) //nolint:gosec // the operator names the file
 	if err != nil {
 		// Without the path, in case the key itself was given for it.
 		return "", errors.Join(errors.New("give the path of a PEM file that Caddy can read"), errors.Unwrap(err))

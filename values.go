@@ -180,7 +180,9 @@ func resolveRequired(text string) (string, error) {
 }
 
 // trimSaved drops what editors add around a file's content.
-func trimSaved(content string) string { return strings.TrimSpace(strings.TrimPrefix(content, "\uFEFF")) }
+func trimSaved(content string) string {
+	return strings.TrimSpace(strings.TrimPrefix(content, "\uFEFF"))
+}
 
 // problems keeps the first error of several settings, under the setting's name.
 type problems struct{ err error }

@@ -31,7 +31,7 @@ func scriptArgs(calls []*call) []any {
 	for _, call := range calls {
 		for i := range call.orders {
 			o := &call.orders[i]
-			packed = append(packed, byte(call.action), byte(len(o.checks)), flag(o.planKey != ""))
+			packed = append(packed, byte(call.action), byte(len(o.checks)), asByte(o.planKey != ""))
 			packed = binary.LittleEndian.AppendUint32(packed, uint32(len(o.expected)))
 			packed = append(packed, o.expected...)
 			if o.planKey != "" {
@@ -86,7 +86,7 @@ func readReply(calls []*call, reply []any) error {
 // millis rounds up, since Redis refuses a life of zero.
 func millis(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }
 
-func flag(set bool) byte {
+func asByte(set bool) byte {
 	if set {
 		return 1
 	}
