@@ -1,0 +1,89 @@
+package events
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"iter"
+	"net/netip"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+)
+
+// ErrCursor is returned for a cursor that [Reader.Events] did not give out.
+var ErrCursor = errors.New("not the `next` of an earlier answer")
+
+// Events returns up to limit events, newest first, with times in UTC. The
+// cursor is empty for the first page, and next is empty after the last.
+func (r *Reader) Events(ctx context.Context, f Filter, cursor string, limit int) (page []Event, next string, err error) {
+	where, args := f.where()
+	if cursor != "" {
+		if args["at"], args["id"], err = decodeCursor(cursor); err != nil {
+			return nil, "", err
+		}
+		where += " AND occurred_at <= @at AND (occurred_at < @at OR id < @id::uuid)"
+	}
+	limit = max(limit, 1)
+	args["limit"] = limit + 1
+	page, err = collect(ctx, r, `
+		SELECT id, occurred_at, limiter, layer, coalesce(user_id, ''), plan, ip, host, method, path, route,
+			coalesce(visitor_id, ''), hits, shadow
+		FROM cnpj_ratelimit.throttle_events WHERE `+where+inPeriod+`
+		ORDER BY occurred_at DESC, id DESC LIMIT @limit`, args, scanEvent)
+	if len(page) > limit {
+		page, next = page[:limit], encodeCursor(&page[limit-1])
+	}
+	return page, next, err
+}
+
+// All yields every event that matches, newest first, and stops after an error.
+// It reads a page at a time, and holds no connection while the caller works.
+func (r *Reader) All(ctx context.Context, f Filter) iter.Seq2[Event, error] {
+	const pageSize = 5000
+	return func(yield func(Event, error) bool) {
+		for cursor := ""; ; {
+			page, next, err := r.Events(ctx, f, cursor, pageSize)
+			if err != nil {
+				yield(Event{}, err)
+				return
+			}
+			for i := range page {
+				if !yield(page[i], nil) {
+					return
+				}
+			}
+			if cursor = next; next == "" {
+				return
+			}
+		}
+	}
+}
+
+func scanEvent(row pgx.CollectableRow) (e Event, err error) {
+	var ip netip.Prefix // an inet may have a mask
+	err = row.Scan((*[16]byte)(&e.ID), &e.OccurredAt, &e.Limiter, &e.Layer, &e.UserID, &e.Plan, &ip,
+		&e.Host, &e.Method, &e.Path, &e.Route, &e.VisitorID, &e.Hits, &e.Shadow)
+	e.OccurredAt, e.IP = e.OccurredAt.UTC(), ip.Addr()
+	return e, err
+}
+
+// A cursor is the id and the time of the last event given.
+func encodeCursor(e *Event) string {
+	return base64.RawURLEncoding.EncodeToString(binary.AppendVarint(e.ID[:], e.OccurredAt.UnixMicro()))
+}
+
+func decodeCursor(cursor string) (at time.Time, id string, err error) {
+	const idBytes = len(uuid.Nil)
+	raw, err := base64.RawURLEncoding.DecodeString(cursor)
+	if err != nil || len(raw) <= idBytes {
+		return at, "", ErrCursor
+	}
+	micros, n := binary.Varint(raw[idBytes:])
+	if at = time.UnixMicro(micros).UTC(); idBytes+n != len(raw) || at.Year() < 1 || at.Year() > 9999 {
+		return at, "", ErrCursor
+	}
+	return at, uuid.UUID(raw[:idBytes]).String(), nil
+}

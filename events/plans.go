@@ -1,0 +1,81 @@
+package events
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Days are the local days from First to Last, both included. Each is read as
+// the date that it has in its own zone. A zero one leaves that end open.
+type Days struct{ First, Last time.Time }
+
+const inDays = "limiter = @limiter AND day BETWEEN @first::date AND @last::date"
+
+func (d Days) args() pgx.NamedArgs {
+	args := pgx.NamedArgs{"first": "-infinity", "last": "infinity"}
+	if !d.First.IsZero() {
+		args["first"] = d.First.Format(time.DateOnly)
+	}
+	if !d.Last.IsZero() {
+		args["last"] = d.Last.Format(time.DateOnly)
+	}
+	return args
+}
+
+// PlanUsers says how many of a plan's users ran out of quota.
+type PlanUsers struct {
+	Plan string
+	// Refused is how many users have an event of the daily layer.
+	Refused int64
+	// Active is how many used the quota on the days that the period touches,
+	// and never less than Refused.
+	Active int64
+}
+
+// Plans returns the plans that had users, most refused first. The filter's
+// Layer is ignored. Only its period, Plan, UserID and Shadow narrow Active.
+func (r *Reader) Plans(ctx context.Context, f Filter, zone *time.Location) ([]PlanUsers, error) {
+	f.Layer = "daily"
+	refused, args := f.where()
+	active, _ := Filter{Plan: f.Plan, UserID: f.UserID, Shadow: f.Shadow}.where()
+	days := Days{First: f.Since.In(zone)}
+	if !f.Until.IsZero() {
+		days.Last = f.Until.Add(-time.Microsecond).In(zone)
+	}
+	args["first"], args["last"] = days.args()["first"], days.args()["last"]
+	return collect(ctx, r, `
+		SELECT plan, count(*) FILTER (WHERE refused), count(*) FROM (
+			SELECT plan, bool_or(refused) AS refused FROM (
+				SELECT plan, user_id, true AS refused FROM cnpj_ratelimit.throttle_events
+				WHERE `+refused+inPeriod+` AND user_id IS NOT NULL
+				UNION ALL
+				SELECT plan, user_id, false FROM cnpj_ratelimit.daily_usage WHERE `+active+` AND `+inDays+`
+			) seen GROUP BY plan, user_id
+		) users GROUP BY plan ORDER BY 2 DESC, 3 DESC, plan`, args, pgx.RowToStructByPos[PlanUsers])
+}
+
+// Share is how often a user spent a given amount of quota in a day.
+type Share struct {
+	Spent int64
+	// UserDays counts a user once for each such day.
+	UserDays int64
+	// Refused is how many of UserDays had a refusal by the quota.
+	Refused int64
+}
+
+// Distribution returns every amount that a user of the plan spent in a day,
+// least first. Amounts over 1,000 are rounded down to three digits, so that the
+// list stays short enough to draw, or to take percentiles from.
+func (r *Reader) Distribution(ctx context.Context, plan string, days Days) ([]Share, error) {
+	args := days.args()
+	args["plan"] = storable(plan)
+	return collect(ctx, r, `
+		SELECT trunc(spent, least(0, 3 - length(spent::text)))::bigint, sum(days)::bigint, sum(refused)::bigint FROM (
+			SELECT spent, count(*) AS days, count(*) FILTER (WHERE refused) AS refused FROM (
+				SELECT greatest(sum(spent - refunded), 0) AS spent, bool_or(refused > 0) AS refused
+				FROM cnpj_ratelimit.daily_usage WHERE `+inDays+` AND plan = @plan GROUP BY day, user_id
+			) days GROUP BY spent
+		) amounts GROUP BY 1 ORDER BY 1`, args, pgx.RowToStructByPos[Share])
+}
