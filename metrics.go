@@ -2,7 +2,6 @@ package cnpjratelimit
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -50,9 +49,7 @@ var readings = []struct {
 	},
 	{
 		limiterDesc("sink_up", "1 if events reach their sink, 0 while they go to the spool."), prometheus.GaugeValue,
-		func(l *limiter) int64 {
-			return up(!slices.ContainsFunc(l.handlers, func(h *Handler) bool { return h.reporter.recorder.Fault() != nil }))
-		},
+		func(l *limiter) int64 { return up(l.sinkFault() == nil) },
 	},
 	{
 		limiterDesc("events_written_total", "Refusals written to the sink."), prometheus.CounterValue,

@@ -150,10 +150,10 @@ func (k *APIKey) resolve(p *problems) *subject.APIKeyOptions {
 	}
 	for key, user := range k.Keys {
 		key = read(p, "api_key: key", key, resolveRequired)
-		if _, twice := opts.Users[key]; twice || user == "" {
-			p.check("api_key: key", errors.New("each key must be given once, with a user's id"))
+		if _, twice := opts.Users[key]; twice {
+			p.check("api_key: key", errors.New("one key is given twice; keep one"))
 		}
-		opts.Users[key] = user
+		opts.Users[key] = read(p, "api_key: key", user, resolveRequired)
 	}
 	if k.Query == "" && len(k.Keys) == 0 {
 		p.check("api_key", errors.New("no key would be known; add `query` or `key`"))
@@ -177,7 +177,7 @@ func (s *Plans) resolve(p *problems) subject.PlanOptions {
 		CacheTTL: durationOr(s.CacheTTL, defaultPlanCacheTTL),
 	}
 	for user, plan := range s.Users {
-		opts.Users[user] = read(p, "plans: user", plan, parseUserPlan)
+		opts.Users[read(p, "plans: user", user, resolveRequired)] = read(p, "plans: user", plan, parseUserPlan)
 	}
 	p.check("plans: query", checkQuery(s.Query))
 	p.check("plans: cache_ttl", checkDuration(s.CacheTTL, true))

@@ -66,8 +66,7 @@ func (v *visit) placeholder(key string) (any, bool) {
 // hasPassed reports whether the limiter has already put the request to this layer.
 func (v *visit) hasPassed(l *limiter, match layers.Match) bool {
 	for i := range v.steps {
-		sameLayer := func(m layers.Match) bool { return m.Layer == match.Layer }
-		if v.steps[i].limiter == l && slices.ContainsFunc(v.steps[i].matches, sameLayer) {
+		if v.steps[i].limiter == l && slices.ContainsFunc(v.steps[i].matches, match.SharesCounters) {
 			return true
 		}
 	}

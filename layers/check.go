@@ -43,7 +43,21 @@ func (c *check) ceiling() int64 {
 	return c.limit
 }
 
-// order is one atomic step: every check is charged, or none is.
+// action is what a backend does with an order's checks. decide.lua has the same numbers.
+type action byte
+
+const (
+	// actDecide charges every check, or none if one refuses.
+	actDecide action = iota
+	// actLook only finds the counts.
+	actLook
+	// actGiveBack takes a charge off counters that still exist, down to zero.
+	actGiveBack
+	// actReset deletes the keys.
+	actReset
+)
+
+// order is the checks of one request.
 type order struct {
 	plan   string
 	checks []check

@@ -5,7 +5,7 @@
 -- key holds, then, if it ran, three numbers for each check: the count, the
 -- milliseconds left, and 1 if the check refused.
 
-local DECIDE, GIVE_BACK = 0, 1
+local DECIDE, LOOK, GIVE_BACK, RESET = 0, 1, 2, 3
 local LARGEST = 4e15
 
 -- MGET reads a key of the wrong type as missing, where GET would fail the batch.
@@ -51,24 +51,45 @@ local function update(key, value)
   values[key] = value
 end
 
--- Returns the count, the time left, and whether the check refuses.
-local function examine(counter, lock, limit, full, cooldown)
+local function delete(key)
+  if key then
+    redis.call('DEL', key)
+    values[key], lives[key] = false, nil
+  end
+end
+
+-- Each action takes a check, and returns its count, the time left, and whether it refuses.
+local actions = {}
+
+actions[LOOK] = function(counter, lock, limit, full, cooldown)
   if lock and values[lock] then
     return limit, life(lock, cooldown), true
   end
   local used = count(counter)
-  local left = used and life(counter, full) or full
-  used = used or 0
-  if used + 1 <= limit then
-    return used, left, false
-  end
-  if not lock then
-    return used, left, true
+  return used or 0, used and life(counter, full) or full, (used or 0) + 1 > limit
+end
+
+actions[DECIDE] = function(counter, lock, limit, full, cooldown)
+  local used, left, refuses = actions[LOOK](counter, lock, limit, full, cooldown)
+  if not refuses or not lock or values[lock] then
+    return used, left, refuses
   end
   create(lock, 1, cooldown)
-  redis.call('DEL', counter)
-  values[counter], lives[counter] = false, nil
+  delete(counter)
   return limit, cooldown, true
+end
+
+actions[GIVE_BACK] = function(counter)
+  if (count(counter) or 0) > 0 then
+    update(counter, count(counter) - 1)
+  end
+  return count(counter) or 0, 0, false
+end
+
+actions[RESET] = function(counter, lock)
+  delete(counter)
+  delete(lock)
+  return 0, 0, false
 end
 
 local packed, at = ARGV[1], 1
@@ -89,13 +110,7 @@ while at <= #packed do
     local counter = next_key()
     local lock = cooldown > 0 and next_key()
     if runs then
-      local used, left, refuses = 0, 0, false
-      if action == DECIDE then
-        used, left, refuses = examine(counter, lock, limit, full, cooldown)
-      elseif action == GIVE_BACK and (count(counter) or 0) > 0 then
-        used = count(counter) - 1
-        update(counter, used)
-      end
+      local used, left, refuses = actions[action](counter, lock, limit, full, cooldown)
       counters[i], refused = counter, refused or refuses
       reply[size + 1], reply[size + 2], reply[size + 3] = used, left, refuses and 1 or 0
       size = size + 3

@@ -77,10 +77,10 @@ func (d *Decision) Charged() iter.Seq[Layer] {
 // Undo gives back what the request was charged, for when a later handler
 // refuses it.
 func (d *Decision) Undo(now time.Time) error {
-	if d.Refused || len(d.checks) == 0 {
+	if d.Refused {
 		return nil
 	}
 	charged := d.checks
 	d.checks = nil
-	return d.store.backend.giveBack(now, charged)
+	return d.store.onChecks(now, actGiveBack, charged)
 }

@@ -44,7 +44,7 @@ func (m *memory) tableOf(c *check) *table {
 	return m.ips
 }
 
-func (m *memory) run(now time.Time, orders []order) error {
+func (m *memory) run(now time.Time, act action, orders []order) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i := range orders {
@@ -52,58 +52,66 @@ func (m *memory) run(now time.Time, orders []order) error {
 		if o.planKey != "" {
 			o.found = m.plan(now, o.planKey)
 		}
-		if o.ran() {
-			m.decide(now, o.checks)
+		if !o.ran() {
+			continue
+		}
+		refused := false
+		for j := range o.checks {
+			c := &o.checks[j]
+			memoryActions[act](m.tableOf(c), now, c)
+			refused = refused || c.refused
+		}
+		for j := range o.checks {
+			if c := &o.checks[j]; act == actDecide && !refused {
+				c.used++
+				m.tableOf(c).set(now, c.counter, c.used, c.left)
+			}
 		}
 	}
 	return nil
 }
 
-func (m *memory) decide(now time.Time, checks []check) {
-	refused := false
-	for i := range checks {
-		m.examine(now, &checks[i])
-		refused = refused || checks[i].refused
-	}
-	if refused {
-		return
-	}
-	for i := range checks {
-		c := &checks[i]
-		c.used++
-		m.tableOf(c).set(now, c.counter, c.used, c.left)
-	}
+var memoryActions = [...]func(*table, time.Time, *check){
+	actDecide:   examine,
+	actLook:     func(t *table, now time.Time, c *check) { look(t, now, c) },
+	actGiveBack: giveBack,
+	actReset:    reset,
 }
 
-func (m *memory) examine(now time.Time, c *check) {
-	t := m.tableOf(c)
+func look(t *table, now time.Time, c *check) (locked bool) {
 	if c.lock != "" {
 		if _, left := t.get(now, c.lock); left > 0 {
 			c.used, c.left, c.refused = c.limit, left, true
-			return
+			return true
 		}
 	}
 	if c.used, c.left = t.get(now, c.counter); c.left == 0 {
 		c.left = c.life
 	}
 	c.refused = c.used+1 > c.ceiling()
-	if c.refused && c.lock != "" {
-		c.used, c.left = c.limit, c.Cooldown
-		t.set(now, c.lock, 1, c.left)
-		t.delete(c.counter)
+	return false
+}
+
+// examine is look, and locks out a client that has just exceeded the limit.
+func examine(t *table, now time.Time, c *check) {
+	if locked := look(t, now, c); locked || !c.refused || c.lock == "" {
+		return
+	}
+	c.used, c.left = c.limit, c.Cooldown
+	t.set(now, c.lock, 1, c.left)
+	t.delete(c.counter)
+}
+
+func giveBack(t *table, now time.Time, c *check) {
+	if c.used, c.left = t.get(now, c.counter); c.used > 0 {
+		c.used--
+		t.set(now, c.counter, c.used, c.left)
 	}
 }
 
-func (m *memory) giveBack(now time.Time, checks []check) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for i := range checks {
-		c := &checks[i]
-		if used, left := m.tableOf(c).get(now, c.counter); used > 0 {
-			m.tableOf(c).set(now, c.counter, used-1, left)
-		}
-	}
-	return nil
+func reset(t *table, _ time.Time, c *check) {
+	t.delete(c.counter)
+	t.delete(c.lock)
 }
 
 // copyQuotas notes the counts that another backend found.

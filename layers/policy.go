@@ -24,6 +24,11 @@ type Match struct {
 	Route string
 }
 
+// SharesCounters reports whether another handler's match counts in this rule's keys.
+func (r *Rule) SharesCounters(other Match) bool {
+	return r.Layer == other.Layer && r.Shadow == other.Shadow
+}
+
 // Match returns the rules that cover a path.
 func (p *Policy) Match(path Path) []Match {
 	var matches []Match

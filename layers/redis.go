@@ -52,8 +52,8 @@ type redisBackend struct {
 	copies  *memory
 }
 
-func (r *redisBackend) run(now time.Time, orders []order) error {
-	if err := r.do(&call{action: actDecide, orders: orders}); err != nil {
+func (r *redisBackend) run(now time.Time, act action, orders []order) error {
+	if err := r.do(&call{action: act, orders: orders}); err != nil {
 		return err
 	}
 	for i := range orders {
@@ -61,14 +61,6 @@ func (r *redisBackend) run(now time.Time, orders []order) error {
 			r.copies.copyQuotas(now, orders[i].checks)
 		}
 	}
-	return nil
-}
-
-func (r *redisBackend) giveBack(now time.Time, checks []check) error {
-	if err := r.do(&call{action: actGiveBack, orders: []order{{checks: checks}}}); err != nil {
-		return err
-	}
-	r.copies.copyQuotas(now, checks)
 	return nil
 }
 

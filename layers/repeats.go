@@ -61,3 +61,11 @@ func (r *repeats) keep(now, until time.Time, req Request, d Decision) {
 		r.refusals[repeatKeyOf(req)] = &repeat{d, until}
 	}
 }
+
+func (r *repeats) forget() {
+	if r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.staleAt = time.Time{}
+	}
+}

@@ -50,6 +50,8 @@ type Rule struct {
 	Window, Cooldown time.Duration
 	// Message is what a refused client reads.
 	Message string
+	// Shadow counts in keys of its own, and refuses nothing.
+	Shadow bool
 
 	lastPeriod atomic.Pointer[period]
 }

@@ -15,14 +15,6 @@ var scriptSource string
 
 var scriptHash = redis.NewScript(scriptSource).Hash()
 
-// action is what the script does with an order.
-type action byte
-
-const (
-	actDecide action = iota
-	actGiveBack
-)
-
 // scriptArgs packs calls for decide.lua. Numbers travel in one binary
 // argument, since every argument and every tonumber costs Redis time.
 func scriptArgs(calls []*call) []any {

@@ -6,9 +6,7 @@ import "time"
 // implementations, and follow one set of rules.
 type backend interface {
 	// run carries out orders as one atomic step, and writes the results into them.
-	run(now time.Time, orders []order) error
-	// giveBack takes a charge off counters that still exist, down to zero.
-	giveBack(now time.Time, checks []check) error
+	run(now time.Time, act action, orders []order) error
 
 	setPlan(now time.Time, key, plan string, life time.Duration) error
 	extendPlan(now time.Time, key string, life time.Duration) error
@@ -38,7 +36,7 @@ func (s *Store) Decide(now time.Time, req Request) (Decision, error) {
 		return Decision{Plan: req.Plan}, nil
 	}
 	began := time.Now()
-	if err := s.backend.run(now, orders); err != nil {
+	if err := s.backend.run(now, actDecide, orders); err != nil {
 		return Decision{}, err
 	}
 	d := s.decision(now, &orders[0])
@@ -47,6 +45,13 @@ func (s *Store) Decide(now time.Time, req Request) (Decision, error) {
 		s.repeats.keep(now, d.ResetAt, req, s.decision(now.Add(time.Since(began)), &orders[0]))
 	}
 	return d, nil
+}
+
+func (s *Store) onChecks(now time.Time, act action, checks []check) error {
+	if len(checks) == 0 {
+		return nil
+	}
+	return s.backend.run(now, act, []order{{checks: checks}})
 }
 
 // Hint is what a process knows of a user's plan before it asks the store.
@@ -87,7 +92,7 @@ func (s *Store) DecideByCachedPlan(now time.Time, policy *Policy, req Request, h
 		}
 	}
 
-	if err := s.backend.run(now, orders); err != nil {
+	if err := s.backend.run(now, actDecide, orders); err != nil {
 		return Decision{}, "", err
 	}
 	for i := range orders {

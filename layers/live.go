@@ -1,0 +1,33 @@
+package layers
+
+import "time"
+
+// Usage returns where a client stands in each layer that would count the
+// request, and changes no count. Refused says that the request would not pass.
+func (s *Store) Usage(now time.Time, req Request) ([]Status, error) {
+	o := s.keys.order(now, req)
+	if err := s.onChecks(now, actLook, o.checks); err != nil {
+		return nil, err
+	}
+	statuses := make([]Status, len(o.checks))
+	for i := range o.checks {
+		statuses[i] = o.checks[i].status(now)
+	}
+	return statuses, nil
+}
+
+// Reset deletes the counters and locks that the request would meet.
+func (s *Store) Reset(now time.Time, req Request) error {
+	if s.local != nil {
+		s.repeats.forget()
+		_ = s.local.Reset(now, req) // memory does not fail
+	}
+	return s.onChecks(now, actReset, s.keys.order(now, req).checks)
+}
+
+// CachedPlan returns what uplan:{user} holds, or "".
+func (s *Store) CachedPlan(now time.Time, user string) (string, error) {
+	orders := []order{{planKey: s.keys.plan(user)}}
+	err := s.backend.run(now, actLook, orders)
+	return orders[0].found, err
+}

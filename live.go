@@ -1,0 +1,130 @@
+package cnpjratelimit
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
+)
+
+// usage is where a client stands in one layer, under one plan.
+type usage struct {
+	layers.Status
+	plan string
+}
+
+// rules has each of the limiter's layers once, as its first handler has it.
+func (l *limiter) rules() (matches []layers.Match) {
+	for _, h := range l.handlers {
+		for _, rule := range h.policy.Rules {
+			if !slices.ContainsFunc(matches, rule.SharesCounters) {
+				matches = append(matches, layers.Match{Rule: rule})
+			}
+		}
+	}
+	return matches
+}
+
+// limitsInForce describes each different rule in a line. differ says that
+// handlers count in one layer by different rules, of which live usage shows the first.
+func (l *limiter) limitsInForce() (lines []string, differ bool) {
+	for _, h := range l.handlers {
+		for _, line := range h.summary().layers {
+			if !slices.Contains(lines, line) {
+				lines = append(lines, line)
+			}
+		}
+	}
+	return lines, len(lines) > len(l.rules())
+}
+
+// zone is where the limiter's days begin.
+func (l *limiter) zone() *time.Location {
+	for _, match := range l.rules() {
+		if match.Layer.IsQuota() {
+			return match.Zone
+		}
+	}
+	zone, _ := parseZone(defaultTimezone)
+	return zone
+}
+
+// planOf finds a user's plan as a request would, but caches nothing in the store.
+func (l *limiter) planOf(now time.Time, who subject.Subject) (string, error) {
+	if who.User == "" {
+		return layers.Anon, nil
+	}
+	name, listed := l.resolver.Plans.Listed(who.User)
+	if !listed {
+		var err error
+		if name, err = l.store.CachedPlan(now, who.User); err != nil {
+			return "", err
+		}
+	}
+	if name == "" {
+		name, _ = l.resolver.Plans.Refill(now, who, nil)
+	}
+	return l.handlers[0].policy.Plan(name), nil
+}
+
+// userUsage leaves out the layers in which the user's plan is unlimited.
+func (l *limiter) userUsage(now time.Time, user string) (plan string, all []usage, err error) {
+	if plan, err = l.planOf(now, subject.Subject{User: user}); err != nil {
+		return "", nil, err
+	}
+	all, err = l.usage(now, layers.Request{Matches: l.rules(), User: user, Plan: plan})
+	return plan, all, err
+}
+
+// ipUsage has burst for each plan, and auth, whose plan is empty. ipKey is from subject.ParseIP.
+func (l *limiter) ipUsage(now time.Time, ipKey string) (all []usage, err error) {
+	for _, req := range l.underEveryPlan(layers.Request{IP: ipKey}) {
+		found, err := l.usage(now, req)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+func (l *limiter) usage(now time.Time, req layers.Request) (all []usage, err error) {
+	statuses, err := l.store.Usage(now, req)
+	for _, status := range statuses {
+		all = append(all, usage{status, req.Plan})
+	}
+	return all, err
+}
+
+// reset deletes the counters and locks of a user or of an address. Give one of the two.
+func (l *limiter) reset(now time.Time, user, ipKey string) (err error) {
+	for _, req := range l.underEveryPlan(layers.Request{User: user, IP: ipKey}) {
+		err = cmp.Or(err, l.store.Reset(now, req))
+	}
+	return err
+}
+
+// underEveryPlan returns requests that between them meet each counter of a client.
+func (l *limiter) underEveryPlan(client layers.Request) (all []layers.Request) {
+	for _, plan := range slices.Concat([]string{layers.Anon}, l.plans, []string{""}) {
+		client.Plan, client.Matches = plan, slices.DeleteFunc(l.rules(), func(m layers.Match) bool {
+			_, planless := m.Limits[layers.AnyPlan]
+			return planless != (plan == "")
+		})
+		all = append(all, client)
+	}
+	return all
+}
+
+// dropPlan does what the payment webhook does.
+func (l *limiter) dropPlan(user string) error { return l.store.DropPlan(user) }
+
+// sinkFault returns why events are not reaching Postgres, or nil. The store has its own Fault.
+func (l *limiter) sinkFault() (err error) {
+	for _, h := range l.handlers {
+		err = cmp.Or(err, h.reporter.recorder.Fault())
+	}
+	return err
+}
