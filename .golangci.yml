@@ -22,6 +22,9 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    gosec:
+      excludes:
+        - G115 # flags every narrowing conversion, however bounded
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -29,8 +32,8 @@ linters:
     presets:
       - std-error-handling
     rules:
-      # Tests hold made-up secrets, start programs and read files by design.
-      - path: _test\.go$|^internal/testbed/
+      # Tests and benchmarks hold made-up secrets, start programs and read files by design.
+      - path: _test\.go$|^internal/testbed/|^bench/
         linters:
           - gosec
 

@@ -92,7 +92,7 @@ func newStack(t *testing.T) *stack {
 	s := &stack{t: t, port: testbed.FreePort(t)}
 	s.caddy = testbed.NewCaddy(t,
 		fmt.Sprintf("PORT=%d", s.port), "UPSTREAM="+testbed.StartEcho(t),
-		"JWT_SECRET="+jwtSecret, "INTERNAL_SECRET="+internalSecret)
+		"JWT_SECRET="+jwtSecret, "INTERNAL_SECRET="+internalSecret, "ADMIN_TOKEN=the-token-of-the-console")
 	return s
 }
 
