@@ -1,0 +1,100 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Limits that no run reaches, and limits that every request exceeds.
+const (
+	roomy = "1000000000"
+	tight = "0"
+)
+
+const lookup = "/api/cnpj/00000000000191"
+
+var comparisons = []comparison{
+	{"user", func(l *lab) (run, run) {
+		return l.beforeUpstream(l.redis.URL, l.asUser(lookup))
+	}},
+	{"users", func(l *lab) (run, run) {
+		return l.beforeUpstream(l.redis.URL, l.asManyUsers(lookup))
+	}},
+	{"memory-store", func(l *lab) (run, run) {
+		return l.beforeUpstream("", l.asUser(lookup))
+	}},
+	{"no-layer", func(l *lab) (run, run) {
+		return l.beforeUpstream(l.redis.URL, l.asUser("/about"))
+	}},
+	{"lone-request", func(l *lab) (run, run) {
+		alone := l.asUser(lookup)
+		alone.connections = 1
+		return l.beforeUpstream(l.redis.URL, alone)
+	}},
+	{"refusals", func(l *lab) (run, run) {
+		return l.refusing(load{path: lookup})
+	}},
+	{"refusals-user", func(l *lab) (run, run) {
+		return l.refusing(l.asUser(lookup))
+	}},
+	{"refusals-users", func(l *lab) (run, run) {
+		return l.refusing(l.asManyUsers(lookup))
+	}},
+	{"peer-fastapi", func(l *lab) (run, run) {
+		return run{l.fastAPI(appRoomy), l.asUser(lookup)}, run{l.fastAPI(appBare), l.asUser(lookup)}
+	}},
+	{"peer-fastapi-refusals", func(l *lab) (run, run) {
+		return run{l.fastAPI(appTight), load{path: lookup, refused: true}}, run{l.fastAPI(appBare), load{path: lookup}}
+	}},
+	{"peer-nginx", func(l *lab) (run, run) {
+		nginx := l.nginx()
+		return run{nginx, l.asUser(lookup)}, run{nginx, l.asUser("/bare" + lookup)}
+	}},
+	{"whole-stack", func(l *lab) (run, run) {
+		return run{l.caddy(limiter(l.redis.URL, roomy), proxy(l.fastAPI(appBare).addr)), l.asUser(lookup)},
+			run{l.caddy(proxy(l.fastAPI(appRoomy).addr)), l.asUser(lookup)}
+	}},
+}
+
+// beforeUpstream is Caddy with the limiter and Caddy without, as a proxy.
+func (l *lab) beforeUpstream(redisURL string, traffic load) (limited, bare run) {
+	return run{l.caddy(limiter(redisURL, roomy), proxy(l.upstream)), traffic}, run{l.caddy(proxy(l.upstream)), traffic}
+}
+
+// refusing is the limiter's 429 and the cheapest that Caddy can give.
+func (l *lab) refusing(traffic load) (limited, bare run) {
+	traffic.refused = true
+	return run{l.caddy(limiter(l.redis.URL, tight), proxy(l.upstream)), traffic}, run{l.caddy("respond 429"), traffic}
+}
+
+func proxy(addr string) string {
+	// Without enough idle connections, dialling would be most of what is measured.
+	return "reverse_proxy " + addr + " {\ntransport http {\nkeepalive_idle_conns_per_host 128\n}\n}"
+}
+
+func limiter(redisURL, limit string) string {
+	redis := ""
+	if redisURL != "" {
+		// A stall of the machine must not turn into cheaper, local decisions.
+		redis = fmt.Sprintf("redis %s {\ntimeout 5s\non_error deny\n}", redisURL)
+	}
+	return strings.NewReplacer("STORE", redis, "LIMIT", limit).Replace(`cnpj_ratelimit {
+		daily {
+			limit free LIMIT
+		}
+		burst {
+			limit anon LIMIT
+			limit free LIMIT
+		}
+		auth
+		STORE
+		postgres {env.DATABASE_URL}
+		jwt {
+			secret {env.JWT_SECRET}
+		}
+		plans {
+			query "SELECT plan FROM users WHERE id = $1"
+			cache_ttl 1h
+		}
+	}`)
+}

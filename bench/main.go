@@ -1,0 +1,49 @@
+// Command bench measures what the limiter costs, as the ratio of two rates
+// taken in turns on one machine. docs/performance.md explains the method.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
+)
+
+var (
+	rounds    = flag.Int("rounds", 5, "rounds of each comparison")
+	duration  = flag.Duration("duration", 5*time.Second, "length of one run, in whole seconds")
+	only      = flag.String("only", "", "run only the comparisons whose name matches this regular expression")
+	peers     = flag.String("peers", "bench/peers", "folder with the peers' app.py and nginx.conf")
+	python    = flag.String("python", "/usr/bin/python3", "the Python that has FastAPI")
+	addresses = flag.Int("addresses", 10_000_000, "addresses to send to the memory store")
+	profiles  = flag.String("profiles", "", "folder for a CPU profile of each comparison's Caddy")
+)
+
+func main() {
+	flag.Parse()
+	os.Exit(testbed.Run(func(t testbed.T) {
+		wanted, err := regexp.Compile(*only)
+		must(t, err)
+		l := newLab(t)
+
+		fmt.Println("| Comparison | Ratio (range) | Requests/s | p99, ms | Memory, MB | Redis trips per request |")
+		fmt.Println("| --- | --- | --- | --- | --- | --- |")
+		for _, c := range comparisons {
+			if wanted.MatchString(c.name) {
+				fmt.Println(c.run(l))
+			}
+		}
+		if wanted.MatchString("addresses") {
+			floodMemoryStore(l)
+		}
+	}))
+}
+
+func must(t testbed.T, err error) {
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"sync"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
+)
+
+// server is something that wrk can load.
+type server struct {
+	addr   string
+	caddy  *testbed.Caddy // nil for a peer
+	served int
+}
+
+func (s *server) ifCaddy(format string, value any) string {
+	if s.caddy == nil {
+		return "–"
+	}
+	return fmt.Sprintf(format, value)
+}
+
+func (s *server) memory() string {
+	if s.caddy == nil {
+		return "–"
+	}
+	return strconv.Itoa(s.caddy.MemoryMB())
+}
+
+var tripsMetric = regexp.MustCompile(`caddy_cnpj_ratelimit_store_latency_seconds_count\S* (\S+)`)
+
+func (s *server) redisTrips(t testbed.T) float64 {
+	if s.caddy == nil {
+		return 0
+	}
+	match := tripsMetric.FindStringSubmatch(testbed.NewClient(t, s.caddy.AdminAddr).Get("/metrics").Body)
+	if match == nil {
+		return 0 // the memory store
+	}
+	trips, err := strconv.ParseFloat(match[1], 64)
+	must(t, err)
+	return trips
+}
+
+// profile takes a run of its own, since profiling slows the server.
+func (r run) profile(l *lab, name string) {
+	var profile testbed.Response
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		profile = testbed.NewClient(l.t, r.caddy.AdminAddr).Get(fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", duration.Seconds()))
+	})
+	r.wrk(l, *duration)
+	wg.Wait()
+	must(l.t, os.WriteFile(filepath.Join(*profiles, name+".pprof"), []byte(profile.Body), 0o600))
+}
+
+// floodMemoryStore shows the memory of a Caddy as ever more addresses get a counter.
+func floodMemoryStore(shared *lab) {
+	l, end := shared.fresh()
+	defer end()
+	s := l.caddy("cnpj_ratelimit burst {\nwindow 24h\n}", "respond 200")
+	flood := run{s, load{path: lookup, script: []string{"addresses"}}}
+
+	fmt.Printf("\n| Addresses in the memory store | Memory, MB |\n| --- | --- |\n| 0 | %s |\n", s.memory())
+	for _, mark := range []int{*addresses / 10, *addresses / 5, *addresses / 2, *addresses} {
+		for s.served < mark {
+			flood.wrk(l, *duration)
+		}
+		fmt.Printf("| %d | %s |\n", s.served, s.memory())
+	}
+}
