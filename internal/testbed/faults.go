@@ -1,0 +1,45 @@
+package testbed
+
+import (
+	"context"
+	"strconv"
+	"syscall"
+)
+
+// ExhaustMemory makes Redis answer writes with OOM.
+func (r *Redis) ExhaustMemory() { r.do("config", "set", "maxmemory", "1") }
+
+// FreeMemory undoes ExhaustMemory.
+func (r *Redis) FreeMemory() { r.do("config", "set", "maxmemory", "0") }
+
+// Demote makes Redis answer writes with READONLY. It keeps its data, since its master never comes.
+func (r *Redis) Demote() { r.do("replicaof", "127.0.0.1", strconv.Itoa(FreePort(r.t))) }
+
+// Promote undoes Demote.
+func (r *Redis) Promote() { r.do("replicaof", "no", "one") }
+
+func (r *Redis) do(args ...any) {
+	r.t.Helper()
+	must(r.t, r.Client.Do(context.Background(), args...).Err())
+}
+
+// Lock keeps everyone else from a table until unlock is called, or the test ends.
+func (p *Postgres) Lock(table string) (unlock func()) {
+	p.t.Helper()
+	tx, err := p.Pool.Begin(context.Background())
+	must(p.t, err)
+	unlock = func() { _ = tx.Rollback(context.Background()) }
+	p.t.Cleanup(unlock)
+	_, err = tx.Exec(context.Background(), "LOCK TABLE "+table)
+	must(p.t, err)
+	return unlock
+}
+
+// Crash ends Caddy with no chance to finish anything. Start must follow.
+func (c *Caddy) Crash() {
+	c.t.Helper()
+	c.proc.stop(c.t, syscall.SIGKILL)
+	if crashed.MatchString(c.Output()) {
+		c.t.Errorf("Caddy raced or panicked:\n%s", c.Output())
+	}
+}

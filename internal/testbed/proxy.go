@@ -1,0 +1,86 @@
+package testbed
+
+import (
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Proxy stands between a client and a TCP server, and spoils the replies on demand.
+// What the client sends always arrives.
+type Proxy struct {
+	Addr string // host:port
+
+	server    atomic.Pointer[string]
+	fate      atomic.Int32
+	handshake atomic.Int64
+}
+
+const (
+	relayed int32 = iota
+	dropped
+	cut
+)
+
+// StartProxy relays connections to the server at a host:port.
+func StartProxy(t T, server string) *Proxy {
+	t.Helper()
+	p := &Proxy{Addr: FreeAddr(t)}
+	p.Redirect(server)
+	listener, err := net.Listen("tcp", p.Addr)
+	must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go p.relay(client)
+		}
+	}()
+	return p
+}
+
+// Redirect sends new connections to another server, as a change in DNS would.
+func (p *Proxy) Redirect(server string) { p.server.Store(&server) }
+
+// DropReplies discards replies and leaves connections open, as a broken route would.
+func (p *Proxy) DropReplies() { p.fate.Store(dropped) }
+
+// CutReplies closes a connection when a reply comes, in place of passing it on.
+func (p *Proxy) CutReplies() { p.fate.Store(cut) }
+
+// Mend undoes DropReplies and CutReplies.
+func (p *Proxy) Mend() { p.fate.Store(relayed) }
+
+// DelayHandshakes holds back the first reply on each new connection.
+func (p *Proxy) DelayHandshakes(delay time.Duration) { p.handshake.Store(int64(delay)) }
+
+func (p *Proxy) relay(client net.Conn) {
+	defer client.Close()
+	server, err := net.Dial("tcp", *p.server.Load())
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	go func() {
+		_, _ = io.Copy(server, client)
+		_ = server.Close()
+	}()
+
+	handshake := sync.OnceFunc(func() { time.Sleep(time.Duration(p.handshake.Load())) })
+	for reply := make([]byte, 32<<10); ; {
+		n, err := server.Read(reply)
+		handshake()
+		fate := p.fate.Load()
+		if err != nil || fate == cut {
+			return
+		}
+		if fate == relayed {
+			_, _ = client.Write(reply[:n]) // the copy above notices a client that has gone
+		}
+	}
+}

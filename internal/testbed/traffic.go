@@ -1,0 +1,123 @@
+package testbed
+
+import (
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Unanswered is the status of a request whose connection failed. Caddy resets some as it reloads,
+// before any handler has seen them.
+const Unanswered = 0
+
+// Tally counts requests by their status.
+type Tally map[int]int
+
+// Total is the number of requests.
+func (t Tally) Total() (n int) {
+	for _, count := range t {
+		n += count
+	}
+	return n
+}
+
+// Load describes steady traffic.
+type Load struct {
+	Connections int
+	PerSecond   int // at most: a request is left out when every connection is busy
+	// Request returns the path and the headers of the nth request.
+	Request func(n int) (string, http.Header)
+}
+
+// Traffic is a Load that is running. A request that hangs fails the test.
+type Traffic struct {
+	t    T
+	stop func()
+
+	mu      sync.Mutex
+	tally   Tally
+	slowest time.Duration
+}
+
+// StartTraffic sends a load to a host:port until Stop, or the end of the test.
+func StartTraffic(t T, addr string, load Load) *Traffic {
+	tr := &Traffic{t: t, tally: Tally{}}
+	client := &http.Client{Timeout: patience, Transport: &http.Transport{MaxIdleConnsPerHost: load.Connections}}
+	ticker, done := time.NewTicker(time.Second/time.Duration(load.PerSecond)), make(chan struct{})
+	var senders sync.WaitGroup
+	var sent atomic.Int64
+	for range load.Connections {
+		senders.Go(func() {
+			for {
+				select {
+				case <-done:
+					return
+				case <-ticker.C:
+					path, header := load.Request(int(sent.Add(1)))
+					tr.send(client, "http://"+addr+path, header)
+				}
+			}
+		})
+	}
+	tr.stop = sync.OnceFunc(func() {
+		ticker.Stop()
+		close(done)
+		senders.Wait()
+		client.CloseIdleConnections()
+	})
+	t.Cleanup(tr.stop)
+	return tr
+}
+
+func (tr *Traffic) send(client *http.Client, url string, header http.Header) {
+	request, err := http.NewRequest(http.MethodGet, url, nil)
+	if err != nil {
+		tr.t.Errorf("traffic: %v", err)
+		return
+	}
+	request.Header = header
+	status, began := Unanswered, time.Now()
+	if response, err := client.Do(request); err == nil {
+		_, _ = io.Copy(io.Discard, response.Body)
+		_ = response.Body.Close()
+		status = response.StatusCode
+	} else if os.IsTimeout(err) {
+		tr.t.Errorf("traffic: %v", err)
+	}
+
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	tr.tally[status]++
+	tr.slowest = max(tr.slowest, time.Since(began))
+}
+
+// Tally counts the requests that have ended so far.
+func (tr *Traffic) Tally() Tally {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return maps.Clone(tr.tally)
+}
+
+// Slowest is the longest that a request has taken so far.
+func (tr *Traffic) Slowest() time.Duration {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return tr.slowest
+}
+
+// Await waits until n more requests have ended.
+func (tr *Traffic) Await(n int) {
+	tr.t.Helper()
+	goal := tr.Tally().Total() + n
+	Eventually(tr.t, "traffic to be answered", func() bool { return tr.Tally().Total() >= goal })
+}
+
+// Stop waits for the requests in flight, and returns the final count.
+func (tr *Traffic) Stop() Tally {
+	tr.stop()
+	return tr.Tally()
+}
