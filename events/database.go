@@ -28,13 +28,15 @@ func openDatabase(url string) (*database, error) {
 }
 
 // Rows are taken in the order of their ids, so that two writers that hold
-// copies of the same ones cannot deadlock.
+// copies of the same ones cannot deadlock. An id given twice would fail the
+// statement, and block the spool for good.
 const insertEvents = `
 INSERT INTO cnpj_ratelimit.throttle_events AS stored
 	(id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow)
-SELECT id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow
+SELECT DISTINCT ON (id)
+	id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow
 FROM json_populate_recordset(NULL::cnpj_ratelimit.throttle_events, $1::json)
-ORDER BY id
+ORDER BY id, hits DESC
 ON CONFLICT (id) DO UPDATE SET hits = excluded.hits WHERE stored.hits < excluded.hits`
 
 // insert is safe to repeat.

@@ -41,9 +41,12 @@ func (e *Event) clean() {
 	e.VisitorID = cleanText(e.VisitorID, 128)
 }
 
+// JSON escapes the two separators, and a database that is not in UTF-8 refuses such escapes.
+var unstorable = strings.NewReplacer("\x00", "\uFFFD", "\u2028", "\uFFFD", "\u2029", "\uFFFD")
+
 func cleanText(text string, maxBytes int) string {
 	text = text[:min(len(text), maxBytes+utf8.UTFMax)]
-	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+	text = unstorable.Replace(strings.ToValidUTF8(text, "\uFFFD"))
 	// The cut may split a character. The copy lets go of the request's memory.
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxBytes)], ""))
 }

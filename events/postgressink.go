@@ -72,13 +72,12 @@ func (s *postgresSink) deliver(ctx context.Context) error {
 			return err
 		}
 	}
-	names := s.spool.ready()
-	for _, name := range names {
+	for _, name := range s.spool.ready() {
 		if err := s.deliverFile(ctx, name); err != nil {
 			return err
 		}
 	}
-	if len(names) == 0 && s.fault() != nil {
+	if s.fault() != nil {
 		return s.send(ctx, nil)
 	}
 	return nil

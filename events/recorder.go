@@ -74,12 +74,14 @@ func NewRecorder(opts Options, counts *Counts, log *zap.Logger) (*Recorder, erro
 func (r *Recorder) Record(e Event, ipKey string) {
 	r.mu.Lock()
 	added, closed := r.queue.add(&e, ipKey), r.closed
+	if added {
+		r.tally.Waiting.Add(1) // before a flush can subtract it
+	}
 	r.mu.Unlock()
 	if !added {
 		r.tally.drop(1, errQueueFull)
 		return
 	}
-	r.tally.Waiting.Add(1)
 	if closed {
 		// This request outlived its configuration, and nobody else will flush.
 		r.flush()

@@ -45,7 +45,7 @@ func (s *spool) put(rows []row) error {
 	}
 	// These names sort by time.
 	path := filepath.Join(s.dir, uuid.Must(uuid.NewV7()).String())
-	file, err := os.OpenFile(path+partialExt, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := os.OpenFile(path+partialExt, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // the owner names the folder
 	if err != nil {
 		return err
 	}
@@ -78,14 +78,16 @@ func (s *spool) ready() (names []string) {
 func (s *spool) measure() { s.ready() }
 
 func (s *spool) read(name string) (rows []row, broken int64, err error) {
-	data, err := os.ReadFile(filepath.Join(s.dir, name))
+	data, err := os.ReadFile(filepath.Join(s.dir, name)) //nolint:gosec // the name comes from listing the folder
 	if err != nil {
 		return nil, 0, ignoreMissing(err)
 	}
 	return decodeSpool(data)
 }
 
-func (s *spool) remove(name string) error { return ignoreMissing(os.Remove(filepath.Join(s.dir, name))) }
+func (s *spool) remove(name string) error {
+	return ignoreMissing(os.Remove(filepath.Join(s.dir, name)))
+}
 
 // setAside keeps a file that Postgres will never take from blocking the others.
 func (s *spool) setAside(name string) error {

@@ -24,6 +24,10 @@ type spoolRecord struct {
 	Fresh int64 `json:"fresh"`
 }
 
+func (r spoolRecord) sound() bool {
+	return r.Event != nil && r.Event.ID != uuid.Nil && 0 < r.Fresh && r.Fresh <= r.Event.Hits
+}
+
 func encodeSpool(rows []row) ([]byte, error) {
 	var file bytes.Buffer
 	lines := json.NewEncoder(&file)
@@ -46,7 +50,7 @@ func decodeSpool(file []byte) (rows []row, broken int64, err error) {
 	}
 	for line := range bytes.Lines(records) {
 		var record spoolRecord
-		if json.Unmarshal(line, &record) != nil || record.Event == nil || record.Event.ID == uuid.Nil {
+		if json.Unmarshal(line, &record) != nil || !record.sound() {
 			broken++
 			continue
 		}

@@ -54,8 +54,8 @@ func maskAuthorization(header http.Header) {
 func cookieValue(pair, name string) (string, bool) {
 	key, value, found := strings.Cut(pair, "=")
 	// Python reads headers as Latin-1, where \x85 and \xa0 are spaces too. Trim
-	// takes any byte that is not UTF-8 for them, which errs on the safe side.
-	return strings.Trim(value, " \t"), found && strings.Trim(key, " \t\x85\xa0") == name
+	// takes any byte that is not UTF-8 for U+FFFD, which errs on the safe side.
+	return strings.Trim(value, " \t"), found && strings.Trim(key, " \t\uFFFD") == name
 }
 
 func cookieValues(header http.Header, name string) iter.Seq[string] {

@@ -38,6 +38,7 @@ type database struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
+	patience  time.Duration
 	flights   singleflight.Group
 	inFlight  atomic.Int32
 	slowUntil atomic.Int64 // Unix nanoseconds
@@ -52,7 +53,7 @@ func openDatabase(url string, log *zap.Logger) (*database, error) {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	return &database{pool: pool, ctx: ctx, cancel: cancel, log: log, sparing: logs.Sparing{Every: time.Minute}}, nil
+	return &database{pool: pool, ctx: ctx, cancel: cancel, patience: patience, log: log, sparing: logs.Sparing{Every: time.Minute}}, nil
 }
 
 func (db *database) close() {
@@ -89,7 +90,7 @@ func (db *database) askOnce(ctx context.Context, query, arg string) (string, err
 func (db *database) await(setting, key string, hasOlder bool, lookup func(context.Context) (string, error)) (string, error) {
 	done := db.flights.DoChan(setting+":"+key, func() (any, error) { return db.run(lookup) })
 
-	wait, slow := patience, time.Now().UnixNano() < db.slowUntil.Load()
+	wait, slow := db.patience, time.Now().UnixNano() < db.slowUntil.Load()
 	if slow && hasOlder {
 		return "", errSlow
 	} else if slow {
@@ -125,11 +126,13 @@ func (db *database) run(lookup func(context.Context) (string, error)) (string, e
 	answer, err := lookup(ctx)
 	if ctx.Err() != nil {
 		db.markSlow()
-	} else if err == nil && time.Since(began) < patience {
+	} else if err == nil && time.Since(began) < db.patience {
 		db.slowUntil.Store(0)
 	}
 	return answer, err
 }
 
 // markSlow lasts until the lookups that begin now have timed out in their turn.
-func (db *database) markSlow() { db.slowUntil.Store(time.Now().Add(lookupTimeout + patience).UnixNano()) }
+func (db *database) markSlow() {
+	db.slowUntil.Store(time.Now().Add(lookupTimeout + patience).UnixNano())
+}

@@ -40,7 +40,9 @@ type verified struct {
 	keySet    *keySet   // the JWKS that vouched for it, if any
 }
 
-func (v verified) expired(now time.Time) bool { return !v.expiresAt.IsZero() && !now.Before(v.expiresAt) }
+func (v verified) expired(now time.Time) bool {
+	return !v.expiresAt.IsZero() && !now.Before(v.expiresAt)
+}
 
 type tokens struct {
 	opts      JWTOptions
@@ -105,6 +107,9 @@ func (t *tokens) read(now time.Time, token string, wellFormed bool) Subject {
 	if keySet := t.jwks.current(now); !ok || v.keySet != keySet {
 		var reason string
 		if v, reason = t.verify(token); reason != "" {
+			if reason == "signature" && t.jwks != nil {
+				t.jwks.refresh(now) // some issuers name no key, or reuse a key's id
+			}
 			return t.reject(reason)
 		}
 		v.keySet = keySet

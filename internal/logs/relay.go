@@ -2,6 +2,7 @@
 package logs
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"go.uber.org/zap"
@@ -31,7 +32,7 @@ func (c relayCore) target() zapcore.Core { return *c.relay.core.Load() }
 func (c relayCore) Enabled(level zapcore.Level) bool { return c.target().Enabled(level) }
 
 func (c relayCore) With(fields []zap.Field) zapcore.Core {
-	return relayCore{c.relay, append(c.fields[:len(c.fields):len(c.fields)], fields...)}
+	return relayCore{c.relay, append(slices.Clip(c.fields), fields...)}
 }
 
 func (c relayCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {

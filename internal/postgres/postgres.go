@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,10 +24,11 @@ var errSyntax = errors.New("not a usable Postgres URL; write postgres://user:pas
 // SQLAlchemy names its driver in the scheme.
 var driverSuffix = regexp.MustCompile(`^(?i)postgres(ql)?(\+\w+)?://`)
 
-// Options of Prisma and asyncpg that pgx would send to the server, which refuses them.
+// Options of Prisma, asyncpg and libpq that pgx would send to the server, which refuses them.
 var foreignOptions = []string{
 	"schema", "connection_limit", "pool_timeout", "socket_timeout", "pgbouncer", "sslaccept",
-	"statement_cache_size", "prepared_statement_cache_size", "async_fallback",
+	"statement_cache_size", "prepared_statement_cache_size", "async_fallback", "command_timeout",
+	"keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count",
 }
 
 // asyncpg's ssl= takes sslmode's values, and two more.
@@ -42,10 +44,12 @@ func Parse(raw string) (*pgxpool.Config, error) {
 		mode := strings.ToLower(option[len("?ssl="):])
 		return option[:1] + "sslmode=" + cmp.Or(sslModes[mode], mode)
 	})
+	// pgx would take any other URL for a keyword, and send it to a local server.
+	if strings.Contains(raw, "://") && !strings.HasPrefix(raw, "postgres://") {
+		return nil, errSyntax
+	}
 	config, err := pgxpool.ParseConfig(raw)
-	// An @ out of place shows a password whose reserved characters cut the URL
-	// short. The rest of it would be logged as a host or a database.
-	if err != nil || strings.Contains(config.ConnConfig.Database, "@") || strings.LastIndex(config.ConnConfig.Host, "@") > 0 {
+	if err != nil || cutShort(&config.ConnConfig.Config) {
 		return nil, errSyntax
 	}
 
@@ -69,6 +73,14 @@ func Parse(raw string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
+// cutShort reports an @ out of place, which shows a password with reserved
+// characters. The rest of it would be logged as a host or a database.
+func cutShort(c *pgconn.Config) bool {
+	// An abstract socket's name begins with one.
+	inHost := func(f *pgconn.FallbackConfig) bool { return strings.LastIndex(f.Host, "@") > 0 }
+	return strings.Contains(c.Database, "@") || inHost(&pgconn.FallbackConfig{Host: c.Host}) || slices.ContainsFunc(c.Fallbacks, inHost)
+}
+
 // Open returns a pool of up to size connections, made on first use.
 func Open(raw string, size int32) (*pgxpool.Pool, error) {
 	config, err := Parse(raw)
@@ -76,6 +88,7 @@ func Open(raw string, size int32) (*pgxpool.Pool, error) {
 		return nil, err
 	}
 	config.MaxConns, config.MinConns, config.MinIdleConns = size, 0, 0
+	config.HealthCheckPeriod = max(config.HealthCheckPeriod, time.Second) // pgx panics at zero
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -39,8 +40,7 @@ func Parse(raw string) (Target, error) {
 		raw = "redis://" + raw
 	}
 	u, err := url.Parse(raw)
-	// These show a password whose reserved characters cut the URL short.
-	if err != nil || strings.Contains(raw, "#") || u.User == nil && u.Scheme != "unix" && strings.Contains(u.Path, "@") {
+	if err != nil || strings.Contains(raw, "#") || misread(u) {
 		return Target{}, errSyntax
 	}
 	scheme, topology, _ := strings.Cut(u.Scheme, "+")
@@ -66,6 +66,18 @@ func Parse(raw string) (Target, error) {
 	return t, nil
 }
 
+// misread reports a URL that go-redis would read only in part, as when a
+// password's reserved characters cut it short.
+func misread(u *url.URL) bool {
+	if _, err := url.ParseQuery(u.RawQuery); err != nil {
+		return true
+	}
+	if u.Scheme == "unix" {
+		return u.Host != ""
+	}
+	return strings.Contains(u.Path, "@")
+}
+
 // parseSentinel gives the URL's user and password to Redis, as every other
 // scheme does. go-redis would give them to the sentinels.
 func parseSentinel(u *url.URL) (*redis.FailoverOptions, error) {
@@ -84,9 +96,10 @@ func parseSentinel(u *url.URL) (*redis.FailoverOptions, error) {
 		return nil, errSyntax // counting needs the master
 	}
 	if o.Password == "" {
-		o.Username, o.Password = o.SentinelUsername, o.SentinelPassword
-		o.SentinelUsername, o.SentinelPassword = user, password
+		o.Username, o.Password = cmp.Or(o.Username, o.SentinelUsername), o.SentinelPassword
+		o.SentinelUsername, o.SentinelPassword = "", ""
 	}
+	o.SentinelUsername, o.SentinelPassword = cmp.Or(user, o.SentinelUsername), cmp.Or(password, o.SentinelPassword)
 	return o, nil
 }
 
@@ -99,20 +112,29 @@ func (t Target) Database() string {
 }
 
 // Client returns a client that obeys its context's deadline, waits no longer
-// than patience, and never sends a command twice.
+// than patience, and never sends a command twice. It ignores the URL's tuning of
+// the pool, which can make go-redis connect at once, or panic.
 func (t Target) Client(patience time.Duration, log *zap.Logger) redis.UniversalClient {
 	routeLibraryLog(log)
-	if t.sentinel != nil {
-		o := *t.sentinel
-		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled = -1, 1, true
-		o.DialTimeout, o.ReadTimeout, o.WriteTimeout = patience, patience, patience
-		return redis.NewFailoverClient(&o)
+	if o := t.sentinel; o != nil {
+		return redis.NewFailoverClient(&redis.FailoverOptions{
+			MasterName: o.MasterName, SentinelAddrs: slices.Clone(o.SentinelAddrs),
+			SentinelUsername: o.SentinelUsername, SentinelPassword: o.SentinelPassword,
+			Username: o.Username, Password: o.Password, DB: o.DB, TLSConfig: o.TLSConfig,
+			ClientName: o.ClientName, Protocol: o.Protocol, ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
+			MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true,
+			DialTimeout: patience, ReadTimeout: patience, WriteTimeout: patience,
+		})
 	}
-	o := *t.single
-	o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled = -1, 1, true
-	o.DialTimeout, o.ReadTimeout, o.WriteTimeout = patience, patience, patience
-	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	return redis.NewClient(&o)
+	o := t.single
+	return redis.NewClient(&redis.Options{
+		Network: o.Network, Addr: o.Addr,
+		Username: o.Username, Password: o.Password, DB: o.DB, TLSConfig: o.TLSConfig,
+		ClientName: o.ClientName, Protocol: o.Protocol, ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
+		MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true,
+		DialTimeout: patience, ReadTimeout: patience, WriteTimeout: patience,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	})
 }
 
 // libraryLog takes the lines that go-redis would print to stderr on each failed dial.
