@@ -10,13 +10,15 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
-// One connection for live batches and one for the spool.
-const writerConnections = 2
+// One connection each for live events, their spool, daily usage and upkeep.
+const writerConnections = 4
 
 // database is the module's own schema, on a pool that only writers use.
 type database struct {
 	pool     *pgxpool.Pool
 	migrated atomic.Bool
+	// leadersInDay is how many values of a column a day's summary keeps.
+	leadersInDay int
 }
 
 func openDatabase(url string) (*database, error) {
@@ -24,7 +26,7 @@ func openDatabase(url string) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &database{pool: pool}, nil
+	return &database{pool: pool, leadersInDay: 5000}, nil
 }
 
 // Rows are taken in the order of their ids, so that two writers that hold
@@ -41,16 +43,21 @@ ON CONFLICT (id) DO UPDATE SET hits = excluded.hits WHERE stored.hits < excluded
 
 // insert is safe to repeat.
 func (db *database) insert(ctx context.Context, rows []row) error {
+	batch, err := json.Marshal(append([]row{}, rows...))
+	if err != nil {
+		return err
+	}
+	return db.write(ctx, insertEvents, string(batch))
+}
+
+func (db *database) write(ctx context.Context, sql string, args ...any) error {
 	if !db.migrated.Load() {
 		if err := db.migrate(ctx); err != nil {
 			return err
 		}
 	}
-	batch, err := json.Marshal(append([]row{}, rows...))
+	_, err := db.pool.Exec(ctx, sql, args...)
 	if err != nil {
-		return err
-	}
-	if _, err = db.pool.Exec(ctx, insertEvents, string(batch)); err != nil {
 		db.migrated.Store(false) // the database may come back without the schema
 	}
 	return err

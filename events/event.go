@@ -1,8 +1,10 @@
 // Package events keeps the record of refusals: in Postgres, by way of a spool
-// on disk while that is down, or in the log. No request waits for it.
+// on disk while that is down, or in the log. No request waits for it. It also
+// keeps each user's daily usage, and answers the console's questions on both.
 package events
 
 import (
+	"encoding/json"
 	"net/netip"
 	"strings"
 	"time"
@@ -18,22 +20,24 @@ type Event struct {
 	OccurredAt time.Time  `json:"occurred_at"`
 	Limiter    string     `json:"limiter"`
 	Layer      string     `json:"layer"`
-	UserID     string     `json:"user_id,omitempty"`
+	UserID     string     `json:"user_id"`
 	Plan       string     `json:"plan"`
-	IP         netip.Addr `json:"ip,omitzero"`
+	IP         netip.Addr `json:"ip"`
 	Host       string     `json:"host"`
 	Method     string     `json:"method"`
 	Path       string     `json:"path"`
 	Route      string     `json:"route"`
-	VisitorID  string     `json:"visitor_id,omitempty"`
+	VisitorID  string     `json:"visitor_id"`
 	Hits       int64      `json:"hits"`
 	Shadow     bool       `json:"shadow"`
 }
 
+const maxUserIDBytes = 256
+
 // clean bounds the text that strangers wrote, and makes it fit for Postgres,
 // where one NUL or invalid byte would fail the whole batch.
 func (e *Event) clean() {
-	e.UserID = cleanText(e.UserID, 256)
+	e.UserID = cleanText(e.UserID, maxUserIDBytes)
 	e.Host = cleanText(e.Host, 255)
 	e.Method = cleanText(e.Method, 32)
 	e.Path = cleanText(e.Path, 512)
@@ -44,9 +48,30 @@ func (e *Event) clean() {
 // JSON escapes the two separators, and a database that is not in UTF-8 refuses such escapes.
 var unstorable = strings.NewReplacer("\x00", "\uFFFD", "\u2028", "\uFFFD", "\u2029", "\uFFFD")
 
+// storable spells text as it is stored.
+func storable(text string) string { return unstorable.Replace(strings.ToValidUTF8(text, "\uFFFD")) }
+
 func cleanText(text string, maxBytes int) string {
 	text = text[:min(len(text), maxBytes+utf8.UTFMax)]
-	text = unstorable.Replace(strings.ToValidUTF8(text, "\uFFFD"))
+	text = storable(text)
 	// The cut may split a character. The copy lets go of the request's memory.
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxBytes)], ""))
+}
+
+// MarshalJSON gives every column, with null where the table has NULL.
+func (e Event) MarshalJSON() ([]byte, error) {
+	type columns Event
+	return json.Marshal(struct {
+		columns
+		UserID    any `json:"user_id"`
+		IP        any `json:"ip"`
+		VisitorID any `json:"visitor_id"`
+	}{columns(e), nullIfZero(e.UserID), nullIfZero(e.IP), nullIfZero(e.VisitorID)})
+}
+
+func nullIfZero[T comparable](value T) any {
+	if value == *new(T) {
+		return nil
+	}
+	return value
 }

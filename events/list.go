@@ -31,7 +31,7 @@ func (r *Reader) Events(ctx context.Context, f Filter, cursor string, limit int)
 	page, err = collect(ctx, r, `
 		SELECT id, occurred_at, limiter, layer, coalesce(user_id, ''), plan, ip, host, method, path, route,
 			coalesce(visitor_id, ''), hits, shadow
-		FROM cnpj_ratelimit.throttle_events WHERE `+where+inPeriod+`
+		FROM cnpj_ratelimit.throttle_events WHERE `+where+` AND `+inPeriod+`
 		ORDER BY occurred_at DESC, id DESC LIMIT @limit`, args, scanEvent)
 	if len(page) > limit {
 		page, next = page[:limit], encodeCursor(&page[limit-1])

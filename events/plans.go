@@ -27,10 +27,11 @@ func (d Days) args() pgx.NamedArgs {
 // PlanUsers says how many of a plan's users ran out of quota.
 type PlanUsers struct {
 	Plan string
-	// Refused is how many users have an event of the daily layer.
-	Refused int64
+	// Refused is how many users the daily layer refused, and Shadow how many
+	// others it would have.
+	Refused, Shadow int64
 	// Active is how many used the quota on the days that the period touches,
-	// and never less than Refused.
+	// and never less than Refused and Shadow together.
 	Active int64
 }
 
@@ -46,14 +47,14 @@ func (r *Reader) Plans(ctx context.Context, f Filter, zone *time.Location) ([]Pl
 	}
 	args["first"], args["last"] = days.args()["first"], days.args()["last"]
 	return collect(ctx, r, `
-		SELECT plan, count(*) FILTER (WHERE refused), count(*) FROM (
-			SELECT plan, bool_or(refused) AS refused FROM (
-				SELECT plan, user_id, true AS refused FROM cnpj_ratelimit.throttle_events
-				WHERE `+refused+inPeriod+` AND user_id IS NOT NULL
+		SELECT plan, count(*) FILTER (WHERE enforced), count(*) FILTER (WHERE NOT enforced), count(*) FROM (
+			SELECT plan, bool_or(enforced) AS enforced FROM (
+				SELECT plan, user_id, NOT shadow AS enforced FROM cnpj_ratelimit.throttle_events
+				WHERE `+refused+` AND `+inPeriod+` AND user_id IS NOT NULL
 				UNION ALL
-				SELECT plan, user_id, false FROM cnpj_ratelimit.daily_usage WHERE `+active+` AND `+inDays+`
+				SELECT plan, user_id, NULL FROM cnpj_ratelimit.daily_usage WHERE `+active+` AND `+inDays+`
 			) seen GROUP BY plan, user_id
-		) users GROUP BY plan ORDER BY 2 DESC, 3 DESC, plan`, args, pgx.RowToStructByPos[PlanUsers])
+		) users GROUP BY plan ORDER BY 2 DESC, 3 DESC, 4 DESC, plan`, args, pgx.RowToStructByPos[PlanUsers])
 }
 
 // Share is how often a user spent a given amount of quota in a day.

@@ -13,7 +13,9 @@ import (
 
 const (
 	writeTimeout = 3 * time.Second
-	deliverEvery = time.Second
+	// Longer than a live write, so that a slow database still gets what is spooled.
+	deliveryTimeout = 5 * writeTimeout
+	deliverEvery    = time.Second
 )
 
 var errClosed = errors.New("the recorder is closed")
@@ -86,9 +88,7 @@ func (s *postgresSink) deliver(ctx context.Context) error {
 func (s *postgresSink) deliverFile(ctx context.Context, name string) error {
 	rows, broken, err := s.spool.read(name)
 	if err != nil {
-		if s.sparing.Due("unreadable") {
-			s.log.Error("a spool file cannot be read, and is left as it is", zap.String("file", name), zap.Error(err))
-		}
+		s.unreadable(name, err)
 		return nil
 	}
 	if err := s.send(ctx, rows); postgres.RejectedValue(err) {
@@ -106,8 +106,7 @@ func (s *postgresSink) deliverFile(ctx context.Context, name string) error {
 // send is an insert that ends the fault if it works. Even with no rows it shows
 // that the table is there, unlocked and writable.
 func (s *postgresSink) send(ctx context.Context, rows []row) error {
-	// Longer than a live write, so that a slow database still gets its events.
-	ctx, cancel := context.WithTimeout(ctx, 5*writeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, deliveryTimeout)
 	defer cancel()
 	if err := s.db.insert(ctx, rows); err != nil {
 		return err

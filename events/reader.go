@@ -3,6 +3,7 @@ package events
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,13 +14,18 @@ import (
 )
 
 const (
-	readerConnections = 3
+	readerConnections = 4
 	readTimeout       = 20 * time.Second
 	// Set for each transaction, which PgBouncer can honour. The server's own
 	// timeout ends a query whose client has gone. Compiling these queries takes
 	// longer than it saves.
-	beginRead = `BEGIN READ ONLY; SET LOCAL statement_timeout = '15s'; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'`
+	beginRead = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+		SET LOCAL statement_timeout = '15s'; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'`
 )
+
+// ErrSlow is wrapped by the error of a question that ran out of time, in
+// Postgres or in the wait for a connection.
+var ErrSlow = errors.New("the query took too long")
 
 // Reader answers the console's questions on one limiter. It has a small pool
 // of its own, so a slow question holds up neither lookups nor writes. Until a
@@ -41,43 +47,71 @@ func NewReader(postgresURL, limiter string) (*Reader, error) {
 // Close closes the reader's connections.
 func (r *Reader) Close() { postgres.Close(r.pool) }
 
-// collect runs one query, and gives the connection back before it returns.
-func collect[T any](ctx context.Context, r *Reader, sql string, args pgx.NamedArgs, scan pgx.RowToFunc[T]) ([]T, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	args["limiter"] = r.limiter
-	items := []T{}
-	err := pgx.BeginTxFunc(ctx, r.pool, pgx.TxOptions{BeginQuery: beginRead}, func(tx pgx.Tx) error {
-		rows, err := tx.Query(ctx, sql, args)
-		if err == nil {
-			items, err = pgx.AppendRows(items, rows, scan)
-		}
-		return err
-	})
-	if noSchema(err) {
-		return []T{}, nil
-	}
-	return items, err
+// snapshot is a transaction whose queries all see the same rows.
+type snapshot struct {
+	ctx     context.Context
+	tx      pgx.Tx
+	limiter string
 }
 
-func noSchema(err error) bool {
-	const undefinedTable = "42P01"
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && pgErr.Code == undefinedTable
+// read gives the connection back before it returns.
+func read[T any](ctx context.Context, r *Reader, ask func(snapshot) ([]T, error)) (items []T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	err = pgx.BeginTxFunc(ctx, r.pool, pgx.TxOptions{BeginQuery: beginRead}, func(tx pgx.Tx) (err error) {
+		items, err = ask(snapshot{ctx, tx, r.limiter})
+		return err
+	})
+	if err != nil {
+		return []T{}, explain(err)
+	}
+	return items, nil
+}
+
+func query[T any](s snapshot, sql string, args pgx.NamedArgs, scan pgx.RowToFunc[T]) ([]T, error) {
+	args["limiter"] = s.limiter
+	rows, err := s.tx.Query(s.ctx, sql, args)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, scan)
+}
+
+// collect is a read of one query.
+func collect[T any](ctx context.Context, r *Reader, sql string, args pgx.NamedArgs, scan pgx.RowToFunc[T]) ([]T, error) {
+	return read(ctx, r, func(s snapshot) ([]T, error) { return query(s, sql, args, scan) })
+}
+
+// explain names a timeout, and takes a missing schema for no error.
+func explain(err error) error {
+	const undefinedTable, queryCanceled = "42P01", "57014"
+	pgErr, answered := errors.AsType[*pgconn.PgError](err)
+	_, unreachable := errors.AsType[*pgconn.ConnectError](err)
+	switch {
+	case answered && pgErr.Code == undefinedTable:
+		return nil
+	case answered && pgErr.Code == queryCanceled, !unreachable && errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("%w: %w", ErrSlow, err)
+	}
+	return err
 }
 
 // EraseUser deletes the user's events and daily usage, and returns how many
-// rows that was.
+// rows that was. The summaries of those days are not read again until a
+// recorder has made them anew.
 func (r *Reader) EraseUser(ctx context.Context, userID string) (rows int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	err = r.pool.QueryRow(ctx, `
 		WITH events AS (DELETE FROM cnpj_ratelimit.throttle_events WHERE limiter = $1 AND user_id = $2 RETURNING 1),
-		     usage AS (DELETE FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 AND user_id = $2 RETURNING 1)
+			summaries AS (DELETE FROM cnpj_ratelimit.day_leaders WHERE limiter = $1 AND ranked_by = 'user_id' AND key = $2),
+			-- The index leads with the day, so it is searched once for each.
+			usage AS (DELETE FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 AND user_id = $2 AND day = ANY (ARRAY(
+				SELECT generate_series(min(day), max(day), interval '1 day')::date FROM (
+					SELECT min(day)::timestamp FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 UNION ALL
+					SELECT max(day)::timestamp FROM cnpj_ratelimit.daily_usage WHERE limiter = $1) ends (day)
+			)) RETURNING 1)
 		SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM usage)`,
 		r.limiter, storable(userID)).Scan(&rows)
-	if noSchema(err) {
-		return 0, nil
-	}
-	return rows, err
+	return rows, explain(err)
 }

@@ -2,6 +2,7 @@ package events
 
 import (
 	"context"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,6 +46,9 @@ type sink interface {
 type Recorder struct {
 	sink  sink
 	tally *tally
+	// These are nil where events go to the log.
+	usage  *usageWriter
+	upkeep *upkeep
 
 	mu     sync.Mutex
 	queue  queue
@@ -61,10 +65,12 @@ func NewRecorder(opts Options, counts *Counts, log *zap.Logger) (*Recorder, erro
 	t := &tally{Counts: counts, log: log, sparing: logs.Sparing{Every: 10 * time.Second}}
 	r := &Recorder{sink: logSink{t}, tally: t}
 	if opts.Postgres != "" {
-		var err error
-		if r.sink, err = newPostgresSink(opts, t); err != nil {
+		s, err := newPostgresSink(opts, t)
+		if err != nil {
 			return nil, err
 		}
+		r.sink, r.upkeep = s, &upkeep{db: s.db, log: log}
+		r.usage = &usageWriter{events: s, spool: &spool{dir: filepath.Join(opts.SpoolDir, "usage"), maxBytes: maxSpoolBytes}}
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r, nil
@@ -88,22 +94,50 @@ func (r *Recorder) Record(e Event, ipKey string) {
 	}
 }
 
+// Count adds to a user's daily usage. It only touches memory, and does nothing
+// where events go to the log.
+func (r *Recorder) Count(u Usage) {
+	if r.usage != nil {
+		r.usage.count(&u)
+	}
+}
+
+// Retain sets how long the limiter's events and daily usage are kept; 0 keeps
+// all. Until it is called, nothing is deleted and no day is summarized.
+func (r *Recorder) Retain(limiter string, retention time.Duration) {
+	if r.upkeep != nil {
+		r.upkeep.terms.Store(&terms{limiter, retention})
+	}
+}
+
 // Start begins to write, in the background.
 func (r *Recorder) Start() {
 	r.start.Do(func() {
 		r.running.Go(func() { r.sink.run(r.ctx) })
 		r.running.Go(func() { every(r.ctx, flushEvery, r.flush) })
+		if r.usage != nil {
+			r.running.Go(func() { r.usage.run(r.ctx) })
+			r.running.Go(func() { r.upkeep.run(r.ctx) })
+		}
 	})
 }
 
-// Fault returns why events are not reaching Postgres, or nil.
-func (r *Recorder) Fault() error { return r.sink.fault() }
+// Fault returns why events or daily usage are not reaching Postgres, or nil.
+func (r *Recorder) Fault() error {
+	if err := r.sink.fault(); err != nil || r.usage == nil {
+		return err
+	}
+	return r.usage.fault()
+}
 
 // Close writes or spools what is waiting.
 func (r *Recorder) Close() {
 	r.cancel()
 	r.running.Wait()
 	r.flush()
+	if r.usage != nil {
+		r.usage.close()
+	}
 	r.sink.close()
 
 	r.mu.Lock()

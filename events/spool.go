@@ -36,6 +36,10 @@ func (s *spool) put(rows []row) error {
 	if err != nil {
 		return err
 	}
+	return s.putFile(data)
+}
+
+func (s *spool) putFile(data []byte) error {
 	size := max(int64(len(data)), minFileBytes)
 	if s.bytes.Load()+size > s.maxBytes {
 		return errSpoolFull
@@ -78,11 +82,15 @@ func (s *spool) ready() (names []string) {
 func (s *spool) measure() { s.ready() }
 
 func (s *spool) read(name string) (rows []row, broken int64, err error) {
-	data, err := os.ReadFile(filepath.Join(s.dir, name)) //nolint:gosec // the name comes from listing the folder
+	data, err := s.readFile(name)
 	if err != nil {
 		return nil, 0, ignoreMissing(err)
 	}
 	return decodeSpool(data)
+}
+
+func (s *spool) readFile(name string) ([]byte, error) {
+	return os.ReadFile(filepath.Join(s.dir, name)) //nolint:gosec // the name comes from listing the folder
 }
 
 func (s *spool) remove(name string) error {

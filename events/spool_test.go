@@ -15,8 +15,8 @@ import (
 // Later releases must go on reading this.
 const spoolOfVersion1 = `{"cnpj_ratelimit_spool":1}
 {"event":{"id":"019c0000-0000-7000-8000-000000000001","occurred_at":"2026-03-01T12:00:00Z","limiter":"default",` +
-	`"layer":"daily","user_id":"7","plan":"free","ip":"192.0.2.1","host":"h","method":"GET","path":"/p","route":"/",` +
-	`"visitor_id":"v","hits":5,"shadow":false},"fresh":2}
+	`"layer":"daily","plan":"free","host":"h","method":"GET","path":"/p","route":"/",` +
+	`"hits":5,"shadow":false,"user_id":"7","ip":"192.0.2.1","visitor_id":"v"},"fresh":2}
 `
 
 func TestSpoolFormatIsStable(t *testing.T) {

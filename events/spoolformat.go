@@ -12,7 +12,10 @@ import (
 // A spool file is JSON lines: a header, then a record for each row.
 const spoolVersion = 1
 
-var errBrokenRecord = errors.New("a spool file was cut short or damaged")
+var (
+	errBrokenRecord = errors.New("a spool file was cut short or damaged")
+	errSpoolVersion = fmt.Errorf("not a spool file of version %d", spoolVersion)
+)
 
 type spoolHeader struct {
 	Version int `json:"cnpj_ratelimit_spool"`
@@ -46,7 +49,7 @@ func decodeSpool(file []byte) (rows []row, broken int64, err error) {
 	}
 	var header spoolHeader
 	if json.Unmarshal(first, &header) != nil || header.Version != spoolVersion {
-		return nil, 0, fmt.Errorf("not a spool file of version %d", spoolVersion)
+		return nil, 0, errSpoolVersion
 	}
 	for line := range bytes.Lines(records) {
 		var record spoolRecord

@@ -30,3 +30,9 @@ func refusalsIn(rows []row) (n int64) {
 	}
 	return n
 }
+
+func (t *tally) unreadable(name string, cause error) {
+	if t.sparing.Due("unreadable") {
+		t.log.Error("a spool file cannot be read, and is left as it is", zap.String("file", name), zap.Error(cause))
+	}
+}

@@ -49,9 +49,22 @@ func (r *Reader) Timeline(ctx context.Context, f Filter, zone *time.Location) ([
 	}
 	where, args := f.where()
 	args["starts"] = starts
-	cells, err := collect(ctx, r, `
-		SELECT width_bucket(occurred_at, @starts::timestamptz[]) - 1, layer, shadow, sum(hits)::bigint
-		FROM cnpj_ratelimit.throttle_events WHERE `+where+inPeriod+` GROUP BY 1, 2, 3`, args, pgx.RowToStructByPos[cell])
+	cells, err := read(ctx, r, func(s snapshot) ([]cell, error) {
+		const columns = "SELECT occurred_at, layer, shadow, hits FROM "
+		rows := columns + "cnpj_ratelimit.throttle_events WHERE " + where + " AND "
+		// Totals are by quarter of an hour, as fine as the buckets of any period with a whole day in it.
+		if f == (Filter{Since: f.Since, Until: f.Until, Layer: f.Layer, Plan: f.Plan, Route: f.Route, Shadow: f.Shadow}) {
+			c, err := s.cover(f, args)
+			if err != nil {
+				return nil, err
+			}
+			rows += c.gaps + " UNION ALL " + columns + "cnpj_ratelimit.day_totals WHERE " + where + " AND " + c.days
+		} else {
+			rows += inPeriod
+		}
+		return query(s, `SELECT width_bucket(occurred_at, @starts::timestamptz[]) - 1, layer, shadow, sum(hits)::bigint
+			FROM (`+rows+`) refusals GROUP BY 1, 2, 3`, args, pgx.RowToStructByPos[cell])
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -86,9 +99,13 @@ func emptyBuckets(since, until time.Time) (buckets []Bucket) {
 	}
 
 	year, month, date := since.Date()
-	start := time.Date(year, month, date-1, 0, 0, 0, 0, since.Location())
-	if length > day {
-		start = start.AddDate(0, 0, 1)
+	start := time.Date(year, month, date, 0, 0, 0, 0, since.Location())
+	// A change of the clock may skip midnight, or repeat it.
+	for start.Day() != date {
+		start = start.Add(time.Hour)
+	}
+	for start.After(since) {
+		start = start.Add(-time.Hour)
 	}
 	for start.Before(until) {
 		end := nextBucket(start, length)

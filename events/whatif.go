@@ -17,18 +17,53 @@ type Outcome struct {
 	Exact bool `json:"exact"`
 }
 
-// WhatIf replays the plan's daily usage against another limit.
+// Sums do not keep the order of requests. A day is exact if all of it fits the
+// limit, if the limit is the one that it had, or if order cannot matter: each
+// request cost 1, the counter began at 0 and was never reset, and whoever was
+// refused still is. Otherwise requests get their mean cost, a refused client
+// wants no more than it asked for, and a change of plan is from the lower limit
+// to the higher.
+const whatIf = `
+WITH days AS (
+	SELECT user_id,
+		sum(admitted) FILTER (WHERE mine)::float8 AS admitted,
+		sum(refused) FILTER (WHERE mine)::float8 AS refused,
+		sum(spent - refunded) FILTER (WHERE mine)::float8 AS spent,
+		coalesce(sum(spent - refunded) FILTER (WHERE NOT mine), 0)::float8 AS spent_elsewhere,
+		sum(spent)::float8 AS peak,
+		bool_or(uneven) FILTER (WHERE mine) OR bool_or(shadow) <> bool_and(shadow) AS uneven,
+		min(ceiling) FILTER (WHERE mine AND refused > 0) AS refused_at,
+		max(ceiling) FILTER (WHERE mine) AS ceiling,
+		max(ceiling) FILTER (WHERE NOT mine) AS ceiling_elsewhere,
+		count(*) AS parts
+	FROM (
+		SELECT *, plan = @plan AS mine, CASE WHEN daily_limit < 0 THEN 'infinity' ELSE daily_limit::float8 END AS ceiling
+		FROM cnpj_ratelimit.daily_usage WHERE ` + inDays + `
+	) usage GROUP BY day, user_id HAVING bool_or(mine)
+), rooms AS (
+	SELECT *, greatest(0, @limit::float8 - CASE WHEN ceiling_elsewhere < ceiling THEN spent_elsewhere ELSE 0 END) AS room,
+		CASE WHEN admitted > 0 AND spent > 0 THEN spent / admitted ELSE 1 END AS cost
+	FROM days
+), users AS (
+	SELECT
+		sum(CASE WHEN spent > room THEN admitted - floor(room / cost) ELSE 0 END
+			+ greatest(0, refused - floor(greatest(0, @limit::float8 - greatest(refused_at, spent)) / cost))) AS refused,
+		bool_and(refused = 0 AND peak <= @limit::float8
+			OR parts = 1 AND ceiling = @limit::float8 AND spent <= ceiling
+			OR NOT uneven AND admitted <= ceiling AND CASE
+				WHEN refused = 0 THEN spent_elsewhere = 0
+				ELSE @limit::float8 <= refused_at AND refused_at <= admitted END) AS exact
+	FROM rooms GROUP BY user_id
+)
+SELECT count(*), count(*) FILTER (WHERE refused > 0), coalesce(sum(refused), 0)::bigint, coalesce(bool_and(exact), true) FROM users`
+
+// WhatIf replays the plan's daily usage against another limit, of 0 or more.
 func (r *Reader) WhatIf(ctx context.Context, plan string, limit int64, days Days) (Outcome, error) {
 	args := days.args()
 	args["plan"], args["limit"] = storable(plan), limit
-	outcomes, err := collect(ctx, r, `
-		SELECT count(*), count(*) FILTER (WHERE refused > 0), coalesce(sum(refused), 0)::bigint, coalesce(bool_and(exact), true)
-		FROM (SELECT sum(greatest(0, admitted + refused - @limit::bigint)) AS refused,
-				bool_and(refused = 0 OR @limit::bigint <= daily_limit) AS exact
-			FROM cnpj_ratelimit.daily_usage WHERE `+inDays+` AND plan = @plan GROUP BY user_id) users`,
-		args, pgx.RowToStructByPos[Outcome])
+	outcomes, err := collect(ctx, r, whatIf, args, pgx.RowToStructByPos[Outcome])
 	if len(outcomes) == 0 {
-		return Outcome{Exact: true}, err
+		return Outcome{Exact: err == nil}, err
 	}
 	return outcomes[0], nil
 }

@@ -18,7 +18,8 @@ CREATE TABLE cnpj_ratelimit.daily_usage (
 
 -- Sums cannot be added twice, so each batch leaves its id.
 CREATE TABLE cnpj_ratelimit.usage_batches (
-    id       uuid PRIMARY KEY,
-    limiter  text NOT NULL,
-    last_day date NOT NULL
+    limiter text NOT NULL,
+    day     date NOT NULL,
+    id      uuid NOT NULL,
+    PRIMARY KEY (limiter, day, id)
 );

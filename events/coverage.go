@@ -1,0 +1,51 @@
+package events
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// coverage splits a period into the whole days whose summaries are current,
+// and the gaps, which must be read event by event. Each is an SQL condition.
+type coverage struct {
+	days, gaps string
+}
+
+var unsummarized = coverage{days: "false", gaps: inPeriod}
+
+// cover adds the arguments of its conditions to args.
+func (s snapshot) cover(f Filter, args pgx.NamedArgs) (coverage, error) {
+	since, until := f.period()
+	first, end := since.Add(day-1).Truncate(day), until.Truncate(day)
+	if !first.Before(end) {
+		return unsummarized, nil
+	}
+	args["first_day"], args["end_day"] = first, end
+	const wholeDays = "day >= @first_day AND day < @end_day"
+	changed, err := query(s, `SELECT DISTINCT day FROM cnpj_ratelimit.changed_days
+		WHERE limiter = @limiter AND `+wholeDays+` ORDER BY day`, args, pgx.RowTo[time.Time])
+	args["changed"] = changed
+
+	gaps := [][2]time.Time{{since, first}}
+	add := func(from, to time.Time) {
+		if last := &gaps[len(gaps)-1]; last[1].Equal(from) {
+			last[1] = to
+		} else {
+			gaps = append(gaps, [2]time.Time{from, to})
+		}
+	}
+	for _, start := range changed {
+		add(start, start.Add(day))
+	}
+	add(end, until)
+
+	ranges := make([]string, len(gaps))
+	for i, gap := range gaps {
+		ranges[i] = fmt.Sprintf("occurred_at >= @from%d AND occurred_at < @to%d", i, i)
+		args[fmt.Sprint("from", i)], args[fmt.Sprint("to", i)] = gap[0], gap[1]
+	}
+	return coverage{wholeDays + " AND day <> ALL (@changed::timestamptz[])", "(" + strings.Join(ranges, " OR ") + ")"}, err
+}

@@ -1,0 +1,79 @@
+package events
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// One snapshot serves both the summary and the deletion of the day's marks, so
+// a change that the summary has not seen keeps its mark.
+const beginSummary = `BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off; SET LOCAL work_mem = '64MB';
+	SET LOCAL max_parallel_workers_per_gather = 0`
+
+// Every batch marks its day, and one mark is enough.
+const mergeMarks = `
+WITH marks AS (
+	DELETE FROM cnpj_ratelimit.changed_days WHERE limiter = @limiter AND day IN (
+		SELECT day FROM cnpj_ratelimit.changed_days WHERE limiter = @limiter GROUP BY day HAVING count(*) > 1)
+	RETURNING limiter, day
+) INSERT INTO cnpj_ratelimit.changed_days SELECT DISTINCT limiter, day FROM marks`
+
+const eventsOfDay = `cnpj_ratelimit.throttle_events
+	WHERE limiter = @limiter AND occurred_at >= @day AND occurred_at < @day::timestamptz + interval '24 hours'`
+
+// summarizeDay summarizes the latest past day that has changed. It reports
+// false if there is none, or if another instance is at it.
+func (db *database) summarizeDay(ctx context.Context, limiter string) (done bool, err error) {
+	args := pgx.NamedArgs{"limiter": limiter, "leaders": db.leadersInDay}
+	err = pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{BeginQuery: beginSummary}, func(tx pgx.Tx) error {
+		var mine bool
+		err := tx.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock(hashtextextended('cnpj_ratelimit ' || @limiter, 0))`, args).Scan(&mine)
+		if err != nil || !mine {
+			return err
+		}
+		if _, err := tx.Exec(ctx, mergeMarks, args); err != nil {
+			return err
+		}
+		var start time.Time
+		err = tx.QueryRow(ctx, `SELECT day FROM cnpj_ratelimit.changed_days
+			WHERE limiter = @limiter AND day < now() - interval '24 hours' AND isfinite(day) ORDER BY day DESC LIMIT 1`, args).Scan(&start)
+		if errors.Is(err, pgx.ErrNoRows) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		args["day"], done = start, true
+		for _, statement := range summaryStatements() {
+			if _, err := tx.Exec(ctx, statement, args); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return done, err
+}
+
+func summaryStatements() []string {
+	statements := []string{
+		`DELETE FROM cnpj_ratelimit.changed_days WHERE limiter = @limiter AND day = @day`,
+		`DELETE FROM cnpj_ratelimit.day_totals WHERE limiter = @limiter AND day = @day`,
+		`DELETE FROM cnpj_ratelimit.day_leaders WHERE limiter = @limiter AND day = @day`,
+		`INSERT INTO cnpj_ratelimit.day_totals (limiter, day, occurred_at, layer, plan, route, shadow, hits)
+		SELECT @limiter, @day::timestamptz, to_timestamp(floor(date_part('epoch', occurred_at) / 900) * 900),
+			layer, plan, route, shadow, sum(hits)
+		FROM ` + eventsOfDay + ` GROUP BY 3, 4, 5, 6, 7`,
+	}
+	for by, c := range rankable {
+		statements = append(statements, `
+		INSERT INTO cnpj_ratelimit.day_leaders (limiter, day, ranked_by, key, hits, shadow_hits, clients, cutoff)
+		SELECT @limiter, @day::timestamptz, '`+by+`', leaders.*, CASE WHEN count(*) OVER () = @leaders THEN min(hits) OVER () ELSE 0 END
+		FROM (
+			SELECT `+c.text+`, sum(hits) AS hits, `+sumShadow+`, array_agg(DISTINCT `+clientHash+`)
+			FROM `+eventsOfDay+` AND `+by+` IS NOT NULL GROUP BY `+by+` ORDER BY 2 DESC LIMIT @leaders
+		) leaders`)
+	}
+	return statements
+}

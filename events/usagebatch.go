@@ -1,0 +1,74 @@
+package events
+
+import (
+	"context"
+	"encoding/json"
+	"strconv"
+
+	"github.com/google/uuid"
+)
+
+// usageBatch is added to the table once, however often it is sent. Its JSON,
+// on one line, is a spool file.
+type usageBatch struct {
+	Version int        `json:"cnpj_ratelimit_usage"`
+	ID      uuid.UUID  `json:"id"`
+	Rows    []usageRow `json:"rows"`
+}
+
+func decodeUsage(file []byte) (b usageBatch, err error) {
+	if json.Unmarshal(file, &b) != nil {
+		return b, errBrokenRecord
+	}
+	if b.Version != spoolVersion {
+		return b, errSpoolVersion
+	}
+	if b.ID == uuid.Nil || len(b.Rows) == 0 {
+		return b, errBrokenRecord
+	}
+	return b, nil
+}
+
+// Rows are taken in the order of the key, so that two writers cannot deadlock.
+const addUsage = `
+WITH batch AS (
+	INSERT INTO cnpj_ratelimit.usage_batches (limiter, day, id) VALUES (($2::text[])[1], ($3::date[])[1], $1::uuid)
+	ON CONFLICT DO NOTHING RETURNING id
+)
+INSERT INTO cnpj_ratelimit.daily_usage AS stored
+	(limiter, day, user_id, plan, daily_limit, shadow, admitted, refused, spent, refunded, uneven)
+SELECT limiter COLLATE "C", day, user_id COLLATE "C", plan COLLATE "C", daily_limit, shadow,
+	sum(admitted), sum(refused), sum(spent), sum(refunded), bool_or(uneven)
+FROM (SELECT unnest($2::text[]), unnest($3::date[]), unnest($4::text[]), unnest($5::text[]), unnest($6::bigint[]),
+	unnest($7::bool[]), unnest($8::bigint[]), unnest($9::bigint[]), unnest($10::bigint[]), unnest($11::bigint[]), unnest($12::bool[])
+) AS sums (limiter, day, user_id, plan, daily_limit, shadow, admitted, refused, spent, refunded, uneven)
+WHERE EXISTS (SELECT FROM batch)
+GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY 1, 2, 3, 4, 5, 6
+ON CONFLICT (limiter, day, user_id, plan, daily_limit, shadow) DO UPDATE SET
+	admitted = stored.admitted + excluded.admitted, refused = stored.refused + excluded.refused,
+	spent = stored.spent + excluded.spent, refunded = stored.refunded + excluded.refunded,
+	uneven = stored.uneven OR excluded.uneven`
+
+// addUsage is safe to repeat.
+func (db *database) addUsage(ctx context.Context, b usageBatch) error {
+	return db.write(ctx, addUsage, b.ID.String(),
+		column(b, func(r *usageRow) string { return r.Limiter }),
+		column(b, func(r *usageRow) string { return strconv.Itoa(int(r.Day)) }),
+		column(b, func(r *usageRow) string { return cleanText(r.UserID, maxUserIDBytes) }),
+		column(b, func(r *usageRow) string { return r.Plan }),
+		column(b, func(r *usageRow) int64 { return r.Limit }),
+		column(b, func(r *usageRow) bool { return r.Shadow }),
+		column(b, func(r *usageRow) int64 { return r.Admitted }),
+		column(b, func(r *usageRow) int64 { return r.Refused }),
+		column(b, func(r *usageRow) int64 { return r.Spent }),
+		column(b, func(r *usageRow) int64 { return r.Refunded }),
+		column(b, func(r *usageRow) bool { return r.Uneven }))
+}
+
+func column[T any](b usageBatch, of func(*usageRow) T) []T {
+	values := make([]T, len(b.Rows))
+	for i := range values {
+		values[i] = of(&b.Rows[i])
+	}
+	return values
+}
