@@ -18,7 +18,8 @@ func init() {
 // `caddy validate` opens no connection.
 type App struct {
 	limiters map[string]*limiter
-	held     []any // keys in pool
+	awaiting []func(*limiter) error // consoles that came before their limiter
+	held     []any                  // keys in pool
 	log      *zap.Logger
 	started  atomic.Bool
 }
@@ -81,6 +82,11 @@ func (a *App) join(name string, h *Handler) (*limiter, error) {
 			return nil, err
 		}
 		a.limiters[name] = l
+		for _, tell := range a.awaiting {
+			if err := tell(l); err != nil {
+				return nil, err
+			}
+		}
 	}
 	if setting := settings.difference(l.settings); setting != "" {
 		return nil, fmt.Errorf("%s: handlers with one name must agree on it; import one snippet in all, or give this one another `name`", setting)

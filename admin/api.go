@@ -1,0 +1,118 @@
+package admin
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+)
+
+// maxDailyLimit is the largest limit that a configuration takes.
+const maxDailyLimit = 1_000_000_000_000_000
+
+type list[T any] struct {
+	Items []T     `json:"items"`
+	Next  *string `json:"next"`
+}
+
+// answer sends a value, unless there is an error to send.
+func (r *request) answer(value any, err error) error {
+	if err == nil {
+		writeJSON(r.w, http.StatusOK, value)
+	}
+	return err
+}
+
+// historyFor returns the record of refusals if the query, now read, is sound.
+func (r *request) historyFor(q *query) (*events.Reader, error) {
+	history, err := r.history()
+	return history, cmp.Or(q.err(), err)
+}
+
+// events returns a page of events, with their times in the limiter's zone.
+func (r *request) events(history *events.Reader, f events.Filter, cursor string, size int) ([]events.Event, string, error) {
+	page, next, err := history.Events(r.Context(), f, cursor, size)
+	for i := range page {
+		page[i].OccurredAt = page[i].OccurredAt.In(r.setup.Zone)
+	}
+	return page, next, err
+}
+
+func listEvents(r *request) error {
+	q := r.query()
+	filter, size, cursor := q.filter(), q.pageSize(100), q.text("cursor")
+	history, err := r.historyFor(q)
+	if err != nil {
+		return err
+	}
+	page, next, err := r.events(history, filter, cursor, size)
+	answer := list[events.Event]{Items: append([]events.Event{}, page...)}
+	if next != "" {
+		answer.Next = &next
+	}
+	return r.answer(answer, err)
+}
+
+func listTop(r *request) error {
+	q := r.query()
+	by, filter, size := q.word("by"), q.recentFilter(), q.pageSize(100)
+	history, err := r.historyFor(q)
+	if err != nil {
+		return err
+	}
+	top, err := history.Top(r.Context(), filter, by, size)
+	return r.answer(list[events.Ranked]{Items: append([]events.Ranked{}, top...)}, err)
+}
+
+func showWhatIf(r *request) error {
+	q := r.query()
+	q.require("plan", "the plan whose users to replay")
+	q.require("limit", "the daily limit to try")
+	plan, limit, days := q.choice("plan", r.setup.Plans...), q.number("limit", 0, maxDailyLimit, 0), q.days()
+	history, err := r.historyFor(q)
+	if err != nil {
+		return err
+	}
+	return r.answer(history.WhatIf(r.Context(), plan, limit, days))
+}
+
+func showHealth(r *request) error {
+	if err := r.query().err(); err != nil {
+		return err
+	}
+	return r.answer(r.health(), nil)
+}
+
+func showUser(r *request) error {
+	id, err := parseUser(r.PathValue("id"))
+	if err := cmp.Or(err, r.query().err()); err != nil {
+		return err
+	}
+	return r.answer(r.presentable(r.limiter.UserUsage(id)))
+}
+
+func showIP(r *request) error {
+	ip, err := parseIP(r.PathValue("ip"))
+	if err := cmp.Or(err, r.query().err()); err != nil {
+		return err
+	}
+	return r.answer(r.presentable(r.limiter.IPUsage(ip)))
+}
+
+func onUser(c change) func(*request) error { return c.route("id", parseUser) }
+
+func onIP(c change) func(*request) error { return c.route("ip", parseIP) }
+
+// route refuses parameters: whoever adds ?layer=daily must not lose more than that.
+func (c change) route(wildcard string, parse func(string) (string, error)) func(*request) error {
+	return func(r *request) error {
+		client, err := parse(r.PathValue(wildcard))
+		if err = cmp.Or(err, r.query().err()); err == nil {
+			err = c.make(r, client)
+		}
+		if err == nil {
+			r.w.WriteHeader(http.StatusNoContent)
+		}
+		return err
+	}
+}

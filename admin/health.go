@@ -1,0 +1,65 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+)
+
+// briefWait bounds a question to Postgres where the rest of the answer is worth having without it.
+const briefWait = 3 * time.Second
+
+type healthReport struct {
+	OK      bool         `json:"ok"`
+	Limiter string       `json:"limiter"`
+	Store   serverReport `json:"store"`
+	Sink    serverReport `json:"sink"`
+	Events  struct {
+		Written int64 `json:"written"`
+		Waiting int64 `json:"waiting"`
+		Spooled int64 `json:"spooled"`
+		Dropped int64 `json:"dropped"`
+	} `json:"events"`
+	Timezone     string   `json:"timezone"`
+	Limits       []string `json:"limits"`
+	LimitsDiffer bool     `json:"limits_differ"`
+}
+
+type serverReport struct {
+	Kind  string `json:"kind"`
+	OK    bool   `json:"ok"`
+	Error string `json:"error,omitempty"`
+}
+
+func (s Server) report() serverReport {
+	if s.Fault != nil {
+		return serverReport{Kind: s.Kind, Error: s.Fault.Error()}
+	}
+	return serverReport{Kind: s.Kind, OK: true}
+}
+
+func (r *request) health() healthReport {
+	h := r.limiter.Health()
+	// The sink learns of an outage only when it has something to write.
+	if history := r.limiter.History(); history != nil && h.Sink.Fault == nil {
+		ctx, cancel := context.WithTimeout(r.Context(), briefWait)
+		defer cancel()
+		if _, _, h.Sink.Fault = history.Events(ctx, events.Filter{Since: r.now}, "", 1); ctx.Err() != nil {
+			h.Sink.Fault = errors.New("no answer within " + briefWait.String())
+		}
+	}
+	report := healthReport{
+		OK: h.Store.Fault == nil && h.Sink.Fault == nil, Limiter: r.setup.Name, Store: h.Store.report(), Sink: h.Sink.report(),
+		Timezone: r.setup.Zone.String(), Limits: r.setup.Limits, LimitsDiffer: r.setup.LimitsDiffer,
+	}
+	counts := &report.Events
+	counts.Written, counts.Waiting = h.Events.Written.Load(), h.Events.Waiting.Load()
+	counts.Spooled, counts.Dropped = h.Events.Spooled.Load(), h.Events.Dropped.Load()
+	return report
+}
+
+func healthPage(r *request) error {
+	return r.show("health", r.frame("Health", "health"), r.health())
+}

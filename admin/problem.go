@@ -1,0 +1,70 @@
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+)
+
+// problem is an error as the operator reads it.
+type problem struct {
+	status    int
+	Text      string `json:"error"`
+	Parameter string `json:"parameter,omitempty"`
+}
+
+func (p *problem) Error() string { return p.Text }
+
+var errNoHistory = &problem{
+	status: http.StatusNotImplemented,
+	Text:   "this limiter keeps no history; give it `postgres <url>`, and no `sink log`",
+}
+
+func badParameter(name, remedy string) *problem {
+	return &problem{http.StatusBadRequest, name + ": " + remedy, name}
+}
+
+func storeProblem(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &problem{status: http.StatusServiceUnavailable, Text: "the store of counters does not answer: " + err.Error()}
+}
+
+// problemOf takes an error of no known kind to come from Postgres.
+func problemOf(err error) *problem {
+	known, ok := errors.AsType[*problem](err)
+	switch {
+	case ok:
+		return known
+	case errors.Is(err, events.ErrCursor):
+		return badParameter("cursor", err.Error())
+	case errors.Is(err, events.ErrColumn):
+		return badParameter("by", err.Error())
+	case errors.Is(err, events.ErrSlow):
+		return &problem{status: http.StatusServiceUnavailable, Text: "Postgres took too long; try again, or ask for a shorter period"}
+	}
+	return &problem{status: http.StatusServiceUnavailable, Text: "Postgres does not answer: " + err.Error()}
+}
+
+// fail answers in JSON, or with a page to whoever asked for one. A path with no
+// route gets JSON, since a page's links would lead nowhere from there.
+func (r *request) fail(err error) {
+	p := problemOf(err)
+	if r.Pattern == "" || strings.HasPrefix(r.URL.Path, "/api/") {
+		writeProblem(r.w, p)
+		return
+	}
+	r.render(p.status, "problem", r.frame(http.StatusText(p.status), ""), p)
+}
+
+func writeProblem(w http.ResponseWriter, p *problem) { writeJSON(w, p.status, p) }
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // it fails only if the client has gone
+}

@@ -1,0 +1,233 @@
+package admin
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+)
+
+const (
+	maxValueBytes = 1024
+	maxItems      = 1000
+)
+
+// query reads a request's parameters, and keeps the first fault in them. An
+// empty value, which is what a form sends for an empty field, counts as absent.
+type query struct {
+	values url.Values
+	setup  Setup
+	now    time.Time
+	known  []string
+	fault  error
+}
+
+func (r *request) query() *query {
+	q := &query{values: url.Values{}, setup: r.setup, now: r.now}
+	// Not url.ParseQuery, which would not say which parameter is malformed.
+	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+		name, escaped, _ := strings.Cut(pair, "=")
+		switch value, err := url.QueryUnescape(escaped); {
+		case err != nil:
+			q.reject(name, "a % must be written %25")
+		case !isText(value):
+			q.reject(name, fmt.Sprintf("give up to %d bytes of UTF-8, with no NUL", maxValueBytes))
+		case strings.TrimSpace(value) == "":
+		case q.values.Has(name):
+			q.reject(name, "it is given twice; keep one")
+		default:
+			q.values.Set(name, value)
+		}
+	}
+	return q
+}
+
+func isText(value string) bool {
+	return len(value) <= maxValueBytes && utf8.ValidString(value) && !strings.Contains(value, "\x00")
+}
+
+func (q *query) reject(name, remedy string) {
+	if q.fault == nil {
+		q.fault = badParameter(fmt.Sprintf("%.64s", name), remedy)
+	}
+}
+
+// err ends the reading. A parameter that nothing has read is a fault, or a
+// mistyped filter would silently select everything.
+func (q *query) err() error {
+	for _, name := range slices.Sorted(maps.Keys(q.values)) {
+		if q.known == nil {
+			q.reject(name, "this route takes no parameter")
+		} else if !slices.Contains(q.known, name) {
+			q.reject(name, "unknown parameter; choose from "+strings.Join(q.known, ", "))
+		}
+	}
+	return q.fault
+}
+
+// fallBack gives an absent parameter its default.
+func (q *query) fallBack(name, value string) {
+	if !q.values.Has(name) {
+		q.values.Set(name, value)
+	}
+}
+
+func (q *query) require(name, what string) {
+	if !q.values.Has(name) {
+		q.reject(name, "it is missing; give "+what)
+	}
+}
+
+func (q *query) verbatim(name string) string {
+	q.known = append(q.known, name)
+	return q.values.Get(name)
+}
+
+func (q *query) text(name string) string { return strings.TrimSpace(q.verbatim(name)) }
+
+func (q *query) word(name string) string { return strings.ToLower(q.text(name)) }
+
+func (q *query) choice(name string, choices ...string) string {
+	word := q.word(name)
+	if word != "" && !slices.Contains(choices, word) {
+		q.reject(name, "choose from "+strings.Join(choices, ", "))
+	}
+	return word
+}
+
+func (q *query) number(name string, least, most, otherwise int64) int64 {
+	text := q.text(name)
+	if text == "" {
+		return otherwise
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < least || n > most {
+		q.reject(name, fmt.Sprintf("write a whole number from %d to %d, with no separators", least, most))
+	}
+	return n
+}
+
+// pageSize reads `limit` where that is a number of items.
+func (q *query) pageSize(otherwise int64) int { return int(q.number("limit", 1, maxItems, otherwise)) }
+
+func (q *query) filter() events.Filter {
+	f := events.Filter{}
+	f.Since, f.Until = q.period()
+	f.Layer, f.Plan, f.UserID = q.choice("layer", q.setup.Layers...), q.word("plan"), q.verbatim("user_id")
+	if text := q.text("ip"); text != "" {
+		var ok bool
+		if f.IP, ok = parseNetwork(text); !ok {
+			q.reject("ip", "write an address or a network, such as 192.0.2.7 or 2001:db8::/32")
+		}
+	}
+	if f.Path = strings.TrimSuffix(q.text("path"), "*"); f.Path != "" && f.Path[0] != '/' {
+		q.reject("path", "a path starts with /")
+	}
+	f.ExactPath, f.Route, f.VisitorID = q.verbatim("exact_path"), q.verbatim("route"), q.verbatim("visitor_id")
+	if shadow := q.choice("shadow", "true", "false"); shadow != "" {
+		f.Shadow = new(shadow == "true")
+	}
+	return f
+}
+
+// recentFilter is for totals, which over all time would be slow and say little.
+func (q *query) recentFilter() events.Filter {
+	if !q.values.Has("until") {
+		q.fallBack("since", "24h")
+	}
+	f := q.filter()
+	if f.Since.IsZero() {
+		f.Since = f.Until.Add(-24 * time.Hour)
+	}
+	return f
+}
+
+// days reads a period as the local days that it touches: 30 days, by default.
+func (q *query) days() events.Days {
+	if !q.values.Has("until") {
+		q.fallBack("since", "30d")
+	}
+	since, until := q.period()
+	days := events.Days{First: since, Last: q.now}
+	if !until.IsZero() {
+		days.Last = until.Add(-time.Nanosecond)
+	}
+	if since.IsZero() {
+		days.First = until.AddDate(0, 0, -30)
+	}
+	return days
+}
+
+func (q *query) period() (since, until time.Time) {
+	since, until = q.instant("since", 0), q.instant("until", 1)
+	if !until.IsZero() && !since.Before(until) {
+		q.reject("until", "it must be later than since")
+	}
+	return since, until
+}
+
+// instant reads a date as the midnight that is so many days after its start.
+func (q *query) instant(name string, daysOn int) time.Time {
+	text := q.text(name)
+	if text == "" {
+		return time.Time{}
+	}
+	if age, ok := parseAge(text); ok {
+		return q.now.Add(-age)
+	}
+	if date, err := time.Parse(time.DateOnly, text); err == nil && date.Year() >= 1970 {
+		return startOfDay(date.AddDate(0, 0, daysOn), q.setup.Zone)
+	}
+	// A space stands for the T, or for a + that was not escaped.
+	text = strings.ReplaceAll(spaceAfterDate.ReplaceAllString(strings.ToUpper(text), "${1}T"), " ", "+")
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04"} {
+		if at, err := time.ParseInLocation(layout, text, q.setup.Zone); err == nil && at.Year() >= 1970 {
+			return at.In(q.setup.Zone)
+		}
+	}
+	q.reject(name, "write an age (24h, 30d), a date (2026-12-25) or a time (2026-12-25T09:30:00-03:00), from 1970 on")
+	return time.Time{}
+}
+
+var spaceAfterDate = regexp.MustCompile(`^(\d{4}-\d\d-\d\d) `)
+
+// startOfDay allows for a midnight that the zone skipped, which time.Date may put in the day before.
+func startOfDay(date time.Time, zone *time.Location) time.Time {
+	start := time.Date(date.Year(), date.Month(), date.Day(), 0, 0, 0, 0, zone)
+	if start.Day() != date.Day() {
+		_, start = start.ZoneBounds()
+	}
+	return start
+}
+
+func parseAge(text string) (time.Duration, bool) {
+	const day = 24 * time.Hour
+	text = strings.ToLower(text)
+	if count, inDays := strings.CutSuffix(text, "d"); inDays {
+		days, err := strconv.ParseInt(count, 10, 64)
+		return time.Duration(days) * day, err == nil && days > 0 && days < math.MaxInt64/int64(day)
+	}
+	age, err := time.ParseDuration(text)
+	return age, err == nil && age > 0
+}
+
+// parseNetwork reads an address as a network of one.
+func parseNetwork(text string) (netip.Prefix, bool) {
+	network, err := netip.ParsePrefix(text)
+	if addr, notAddr := netip.ParseAddr(strings.Trim(text, "[]")); notAddr == nil {
+		network, err = netip.PrefixFrom(addr, addr.BitLen()), nil
+	}
+	if addr := network.Addr(); addr.Is4In6() && network.Bits() >= 96 {
+		network = netip.PrefixFrom(addr.Unmap(), network.Bits()-96)
+	}
+	return network.Masked(), err == nil
+}

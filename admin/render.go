@@ -1,0 +1,176 @@
+package admin
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"embed"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+var (
+	//go:embed pages/*.html
+	pageFiles embed.FS
+	//go:embed pages/style.css
+	styleFile string
+
+	// A browser turns a checkout's CRLF into LF before it hashes the style.
+	style     = strings.ReplaceAll(styleFile, "\r\n", "\n")
+	styleHash = sha256.Sum256([]byte(style))
+
+	contentSecurityPolicy = "default-src 'none'; style-src 'sha256-" + base64.StdEncoding.EncodeToString(styleHash[:]) +
+		"'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+
+	templates = template.Must(template.New("").Funcs(template.FuncMap{
+		"style":   func() template.CSS { return template.CSS(style) }, //nolint:gosec // the embedded file
+		"count":   count,
+		"percent": percent,
+		"share":   newShare,
+		"title":   capitalise,
+		"list":    func(items ...string) []string { return items },
+	}).ParseFS(pageFiles, "pages/*.html"))
+)
+
+// frame is what surrounds every page.
+type frame struct {
+	Setup
+	Title, Section string
+	Now            time.Time
+	Health         Health
+	// Filters go along from the overview to the events, and back.
+	Filters link
+}
+
+func (r *request) frame(title, section string) frame {
+	return frame{Setup: r.setup, Title: title, Section: section, Now: r.now, Health: r.limiter.Health()}
+}
+
+// DailyLimit describes a plan's limit.
+func (f frame) DailyLimit(plan string) string {
+	if limit, ok := f.DailyLimits[plan]; ok {
+		return count(limit) + " a day"
+	}
+	return "unlimited"
+}
+
+func (r *request) show(name string, f frame, content any) error {
+	r.render(http.StatusOK, name, f, content)
+	return nil
+}
+
+func (r *request) render(status int, name string, f frame, content any) {
+	var page bytes.Buffer
+	err := templates.ExecuteTemplate(&page, name, struct {
+		frame
+		Page any
+	}{f, content})
+	if err != nil {
+		r.log.Error("a page failed to render", zap.Error(err))
+		writeProblem(r.w, &problem{status: http.StatusInternalServerError, Text: "the page failed to render; the log says why"})
+		return
+	}
+	r.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	r.w.WriteHeader(status)
+	_, _ = page.WriteTo(r.w) // it fails only if the client has gone
+}
+
+// redirect keeps the location relative, which http.Redirect would not.
+func (r *request) redirect(location string) error {
+	r.w.Header().Set("Location", location)
+	r.w.WriteHeader(http.StatusSeeOther)
+	return nil
+}
+
+// link holds the parameters of a page's address.
+type link url.Values
+
+// Get returns a parameter's value.
+func (l link) Get(name string) string { return url.Values(l).Get(name) }
+
+// With returns a copy with these names and values. An empty value removes its name.
+func (l link) With(pairs ...string) link {
+	changed := link{}
+	maps.Copy(changed, l)
+	for pair := range slices.Chunk(pairs, 2) {
+		if changed[pair[0]] = pair[1:]; pair[1] == "" {
+			delete(changed, pair[0])
+		}
+	}
+	return changed
+}
+
+// To returns the address of a page, with the parameters changed as by With.
+func (l link) To(page string, pairs ...string) string {
+	return strings.TrimSuffix(page+"?"+url.Values(l.With(pairs...)).Encode(), "?")
+}
+
+// tab is one of a row of links, of which one may lead to the page shown.
+type tab struct {
+	Label, Href string
+	Current     bool
+}
+
+// periodTabs offers ages, such as 24h, as the period of a page.
+func periodTabs(page string, l link, ages ...string) (tabs []tab) {
+	shown, _ := parseAge(l.Get("since"))
+	for _, label := range ages {
+		age, _ := parseAge(label)
+		tabs = append(tabs, tab{label, l.To(page, "since", label, "until", ""), age == shown && l.Get("until") == ""})
+	}
+	return tabs
+}
+
+// colour returns the CSS class of a layer. Those past the palette share its last colour.
+func (s Setup) colour(layer string) string {
+	const last = 5
+	if i := slices.Index(s.Layers, layer); i >= 0 && i < last {
+		return "c" + strconv.Itoa(i)
+	}
+	return "c" + strconv.Itoa(last)
+}
+
+// share is a bar, in percent of its track: a solid part, and after it a part in shadow.
+type share struct{ Solid, Shadow float64 }
+
+func newShare(solid, shadow, whole int64) share {
+	whole = max(whole, solid+shadow, 1)
+	return share{ratio(solid, whole), ratio(shadow, whole)}
+}
+
+// ratio is a percentage with few enough digits for an SVG attribute.
+func ratio(part, whole int64) float64 { return float64(int64(1e4*float64(part)/float64(whole))) / 100 }
+
+// count writes 12345 as 12,345.
+func count(n int64) string {
+	digits := strconv.FormatInt(n, 10)
+	for i := len(digits) - 3; i > 0 && digits[i-1] != '-'; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+func percent(part, whole int64) string {
+	if part == 0 || whole == 0 {
+		return "0%"
+	}
+	value := 100 * float64(part) / float64(whole)
+	if value < 0.1 {
+		return "<0.1%"
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + "%"
+}
+
+// capitalise is for the console's own words, which are ASCII.
+func capitalise(text string) string {
+	return strings.ToUpper(text[:min(1, len(text))]) + text[min(1, len(text)):]
+}
