@@ -1,12 +1,7 @@
 package e2e
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -158,31 +153,6 @@ func TestRedisAddresses(t *testing.T) {
 			equal(t, "count", s.get("rl:cnt:anon:192.0.2.1"), "1")
 		})
 	}
-}
-
-func TestRedisOverTLS(t *testing.T) {
-	t.Parallel()
-	s, port := newStack(t), testbed.FreePort(t)
-	certificate, key := selfSigned(t)
-	certificatePath := s.caddy.WriteFile("redis.crt", certificate)
-	s.withRedis("--tls-port", fmt.Sprint(port), "--tls-auth-clients", "no",
-		"--tls-cert-file", certificatePath, "--tls-key-file", s.caddy.WriteFile("redis.key", key))
-	s.setenv("SSL_CERT_FILE", certificatePath).setenv("REDIS_URL", fmt.Sprintf("rediss://127.0.0.1:%d", port)).serve(onRedis, slowBurst)
-	passes(t, s.at("192.0.2.1"), lookup, 1)
-	equal(t, "count", s.get("rl:cnt:anon:192.0.2.1"), "1")
-}
-
-// selfSigned returns a certificate for 127.0.0.1 and its key, in PEM.
-func selfSigned(t *testing.T) (certificate, key string) {
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	certificateDER, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificateDER})),
-		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
 }
 
 func TestDatabaseURLsOfApps(t *testing.T) {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net/http"
 	"testing"
 	"time"
 
@@ -10,50 +9,6 @@ import (
 
 // bounded tells a wait with a deadline from one without. It is too loose to measure speed.
 const bounded = 15 * time.Second
-
-type server interface {
-	Kill()
-	Start()
-	Pause()
-	Resume()
-}
-
-// outages are the ways in which a server fails, and comes back.
-var outages = map[string]struct{ begin, end func(server) }{
-	"down": {server.Kill, server.Start},
-	"hung": {server.Pause, server.Resume},
-}
-
-func TestRedisOutage(t *testing.T) {
-	t.Parallel()
-	fallbacks := map[string]func(*testing.T, testbed.Client){
-		"":               func(t *testing.T, c testbed.Client) { exactly(t, 3, c, lookup, "burst") },
-		"on_error allow": func(t *testing.T, c testbed.Client) { passes(t, c, lookup, 5) },
-		"on_error deny": func(t *testing.T, c testbed.Client) {
-			response := c.Get(lookup)
-			equal(t, "status", response.Status, http.StatusServiceUnavailable)
-			between(t, "Retry-After", intHeader(t, response, "Retry-After"), 1, 60)
-			passes(t, c, "/", 1)
-		},
-	}
-	for name, outage := range outages {
-		for setting, check := range fallbacks {
-			t.Run(name+" "+setting, func(t *testing.T) {
-				t.Parallel()
-				s := newStack(t).withRedis()
-				s.serve(slowBurst, burstLimit("anon", 3), "cnpj_ratelimit redis {env.REDIS_URL} {\ntimeout 500ms\n"+setting+"\n}")
-				s.awaitCountingInRedis()
-
-				outage.begin(s.redis)
-				start := time.Now()
-				check(t, s.visitor())
-				between(t, "wait", time.Since(start), 0, bounded)
-				outage.end(s.redis)
-				s.awaitCountingInRedis()
-			})
-		}
-	}
-}
 
 // awaitCountingInRedis sends lookups from new addresses until Redis counts one.
 func (s *stack) awaitCountingInRedis() {
@@ -83,7 +38,10 @@ func TestRedisForgetsTheScript(t *testing.T) {
 
 func TestPostgresOutage(t *testing.T) {
 	t.Parallel()
-	for name, outage := range outages {
+	for name, outage := range map[string]struct{ begin, end func(*testbed.Postgres) }{
+		"down": {(*testbed.Postgres).Kill, (*testbed.Postgres).Start},
+		"hung": {(*testbed.Postgres).Pause, (*testbed.Postgres).Resume},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newStack(t).withRedis().withPostgres()

@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -29,19 +30,17 @@ func (c *Caddy) Load(caddyfile string) {
 // Metric sums all the series of a metric, which must exist.
 func (c *Caddy) Metric(name string) int {
 	c.t.Helper()
+	series := regexp.MustCompile(`(?m)^` + name + `(?:\{.*\})? (\S+)$`)
 	var response Response
 	Eventually(c.t, "the metric "+name, func() bool {
 		response, _ = c.admin().send(http.MethodGet, "/metrics", "")
-		return strings.Contains(response.Body, "# TYPE "+name+" ")
+		return series.MatchString(response.Body)
 	})
 	var sum float64
-	for line := range strings.Lines(response.Body) {
-		if strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{") {
-			fields := strings.Fields(line)
-			value, err := strconv.ParseFloat(fields[len(fields)-1], 64)
-			must(c.t, err)
-			sum += value
-		}
+	for _, match := range series.FindAllStringSubmatch(response.Body, -1) {
+		value, err := strconv.ParseFloat(match[1], 64)
+		must(c.t, err)
+		sum += value
 	}
 	return int(sum)
 }

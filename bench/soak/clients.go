@@ -1,0 +1,65 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/golang-jwt/jwt/v5"
+)
+
+const (
+	jwtSecret = "the-key-that-signs-the-soak-tokens" //nolint:gosec // made up, for loopback
+
+	payingUsers = 50
+	freeUsers   = 1000
+	visitors    = 5000
+	scrapers    = 8
+
+	lookup = "/api/cnpj/1"
+)
+
+// crowdRequest mixes people who stay within their limits with clients that do not.
+func crowdRequest(n int) (string, http.Header) {
+	const kinds = 6
+	turn := n / kinds
+	switch n % kinds {
+	case 0:
+		return lookup, from(0, turn%visitors)
+	case 1:
+		return lookup, withToken(from(1, turn%freeUsers), payingUsers+turn%freeUsers)
+	case 2:
+		return lookup, withKey(from(2, turn%freeUsers), payingUsers+turn%freeUsers)
+	case 3:
+		return lookup, from(3, turn%scrapers)
+	case 4: // changes its address, so only the quota stops it
+		return lookup, withToken(from(4, turn%visitors), payingUsers+turn%scrapers)
+	default:
+		return "/api/auth/login", from(5, turn%(10*scrapers))
+	}
+}
+
+// payerRequest comes from one office, which a lesser plan's burst would soon lock out.
+func payerRequest(n int) (string, http.Header) {
+	if n%2 == 0 {
+		return lookup, withKey(from(6, 0), n%payingUsers)
+	}
+	return lookup, withToken(from(6, 0), n%payingUsers)
+}
+
+func from(network, host int) http.Header {
+	return http.Header{"X-Forwarded-For": {fmt.Sprintf("10.%d.%d.%d", network, host/256, host%256)}}
+}
+
+func withKey(header http.Header, user int) http.Header {
+	header.Set("X-API-Key", fmt.Sprint("key-", user))
+	return header
+}
+
+func withToken(header http.Header, user int) http.Header {
+	token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": user}).SignedString([]byte(jwtSecret))
+	if err != nil {
+		panic(err)
+	}
+	header.Set("Authorization", "Bearer "+token)
+	return header
+}
