@@ -26,24 +26,26 @@ const (
 // It asks before it creates, since IF NOT EXISTS needs the right to create even
 // where the thing exists.
 func (db *database) migrate(ctx context.Context) error {
-	files, err := fs.Glob(migrations, "migrations/*.sql")
-	if err != nil {
-		return err
-	}
 	if err := db.ping(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, migrationTimeout)
 	defer cancel()
 	// Each statement must see what the lock's last holder committed.
-	err = pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		version, err := lockSchema(ctx, tx)
-		for ; err == nil && version < len(files); version++ {
-			err = apply(ctx, tx, files[version], version+1)
-		}
-		return err
-	})
+	err := pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return applyDue(ctx, tx) })
 	db.migrated.Store(err == nil)
+	return err
+}
+
+func applyDue(ctx context.Context, tx pgx.Tx) error {
+	files, err := fs.Glob(migrations, "migrations/*.sql")
+	if err != nil {
+		return err
+	}
+	version, err := lockSchema(ctx, tx)
+	for ; err == nil && version < len(files); version++ {
+		err = apply(ctx, tx, files[version], version+1)
+	}
 	return err
 }
 

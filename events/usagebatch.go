@@ -16,6 +16,10 @@ type usageBatch struct {
 	Rows    []usageRow `json:"rows"`
 }
 
+func newUsageBatch(rows []usageRow) usageBatch {
+	return usageBatch{spoolVersion, uuid.Must(uuid.NewV7()), rows}
+}
+
 func decodeUsage(file []byte) (b usageBatch, err error) {
 	if json.Unmarshal(file, &b) != nil {
 		return b, errBrokenRecord

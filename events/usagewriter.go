@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
 	"go.uber.org/zap"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
@@ -72,7 +71,7 @@ func (w *usageWriter) flush() {
 	// Each batch then touches one stretch of the index.
 	slices.SortFunc(rows, func(a, b usageRow) int { return strings.Compare(a.UserID, b.UserID) })
 	for part := range slices.Chunk(rows, usageRowsInBatch) {
-		w.write(usageBatch{spoolVersion, uuid.Must(uuid.NewV7()), part})
+		w.write(newUsageBatch(part))
 	}
 }
 

@@ -1,0 +1,40 @@
+package events
+
+import (
+	"testing"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
+)
+
+func TestRetentionDeletesOnlyWhatIsOldAndOurs(t *testing.T) {
+	t.Parallel()
+	c := newConsole(t)
+	c.pg.Exec(`CREATE VIEW ages AS SELECT limiter, now() - age * interval '24 hours' AS at
+			FROM unnest(ARRAY['default', 'other']) limiter, unnest(ARRAY[9, 13]) age;
+		INSERT INTO cnpj_ratelimit.throttle_events (limiter, occurred_at, layer, plan, path)
+			SELECT limiter, at, '', '', '' FROM ages, generate_series(1, 11000) n WHERE n = 1 OR limiter = 'default' AND at < now() - interval '10 days';
+		INSERT INTO cnpj_ratelimit.daily_usage (limiter, day, user_id, plan, daily_limit) SELECT limiter, at, '7', 'free', 1 FROM ages;
+		INSERT INTO cnpj_ratelimit.usage_batches SELECT limiter, at, gen_random_uuid() FROM ages`)
+	left := func() string {
+		return scalar(t, c.pg, `SELECT concat_ws(' ', (SELECT count(*) FROM cnpj_ratelimit.throttle_events),
+			(SELECT count(*) FROM cnpj_ratelimit.daily_usage), (SELECT count(*) FROM cnpj_ratelimit.usage_batches),
+			(SELECT count(DISTINCT day) FROM cnpj_ratelimit.day_totals), (SELECT count(DISTINCT day) FROM cnpj_ratelimit.day_leaders))`)
+	}
+	c.rig.Retain("default", 0)
+	must(t, c.rig.upkeep.round(t.Context(), c.rig.upkeep.terms.Load()))
+	equal(t, "with a retention of 0", left(), "11003 4 4 2 2")
+
+	_, err := c.rig.upkeep.step(t.Context(), &terms{"default", 10 * day})
+	must(t, err)
+	equal(t, "after one step", left(), "6003 3 3 2 2")
+
+	for _, instance := range []rig{c.rig, newRig(t, c.pg.URL, t.TempDir())} {
+		instance.Retain("default", 10*day)
+		instance.Start()
+	}
+	testbed.Eventually(t, "two instances to finish", func() bool { return left() == "3 3 3 1 1" })
+
+	c.rig.Retain("default", time.Hour)
+	testbed.Eventually(t, "a new retention to act", func() bool { return left() == "2 2 2 0 0" })
+}
