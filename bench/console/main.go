@@ -1,0 +1,123 @@
+// Command console times the console's pages and API, through Caddy, on a
+// Postgres full of events. docs/performance.md explains the method.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
+)
+
+var (
+	events   = flag.Int("events", 10_000_000, "events to seed")
+	users    = flag.Int("users", 20_000, "users with daily usage on every day")
+	days     = flag.Int("days", 30, "days that the events are spread over")
+	rounds   = flag.Int("rounds", 3, "requests for each route")
+	database = flag.String("postgres", "", "URL of a scratch database, which is seeded once and kept (default: a temporary one)")
+)
+
+const caddyfile = `http://%s {
+	cnpj_ratelimit {
+		burst
+		postgres %s
+		events {
+			retention 0
+		}
+	}
+	cnpj_ratelimit_admin {
+		token %s
+	}
+}`
+
+const token = "the-token-of-the-benchmark" //nolint:gosec // for a Caddy on loopback
+
+// The routes that a month of events must not slow down are asked for both periods.
+var routes = []string{
+	"/?",
+	"/?layer=burst&",
+	"/plans?",
+	"/api/events?",
+	"/api/events?ip=203.0.113.7&",
+	"/api/events?ip=10.9.0.0/24&",
+	"/api/events?user_id=4242&",
+	"/api/events?visitor_id=unknown&",
+	"/api/events?path=/api/cnpj/0000001234&",
+	"/api/events?layer=api_key&",
+	"/api/events.csv?user_id=4242&",
+	"/api/top?by=ip&",
+	"/api/top?by=path&",
+	"/api/top?by=route&",
+	"/api/top?by=plan&",
+	"/api/top?by=user_id&",
+	"/api/top?by=visitor_id&",
+	"/api/top?by=path&ip=203.0.113.7&",
+	"/api/what-if?plan=free&limit=150&",
+}
+
+func main() {
+	flag.Parse()
+	os.Exit(testbed.Run(func(t testbed.T) {
+		console := start(t)
+		fmt.Println("| Route | 24 hours, s | 30 days, s |\n| --- | --- | --- |")
+		for _, route := range routes {
+			fmt.Printf("| `%s` | %s | %s |\n", route[:len(route)-1], median(console, route+"since=24h"), median(console, route+"since=720h"))
+		}
+	}))
+}
+
+// start returns a client of the console, once past days are summarized.
+func start(t testbed.T) testbed.Client {
+	if *database == "" {
+		*database = testbed.StartPostgres(t).URL
+	}
+	ctx := context.Background()
+	db, err := pgx.Connect(ctx, *database)
+	must(t, err)
+	t.Cleanup(func() { _ = db.Close(ctx) })
+
+	addr, caddy := testbed.FreeAddr(t), testbed.NewCaddy(t)
+	config := caddy.WriteFile("Caddyfile", fmt.Sprintf(caddyfile, addr, *database, token))
+	caddy.Start(config)
+	testbed.Eventually(t, "the schema", func() bool { return holds(t, db, "to_regclass('cnpj_ratelimit.changed_days') IS NOT NULL") })
+	seed(t, db)
+
+	must(t, caddy.Reload(config)) // so that upkeep does not wait for its next round
+	started := time.Now()
+	for holds(t, db, "EXISTS (SELECT FROM cnpj_ratelimit.changed_days WHERE day < now() - interval '24 hours')") {
+		if time.Since(started) > time.Hour {
+			t.Fatalf("past days were not summarized:\n%s", caddy.Output())
+		}
+		time.Sleep(time.Second)
+	}
+	fmt.Fprintf(os.Stderr, "Summarizing took %s.\n", time.Since(started).Round(time.Second))
+	_, err = db.Exec(ctx, "VACUUM ANALYZE")
+	must(t, err)
+	return testbed.NewClient(t, addr).With("Authorization", "Bearer "+token)
+}
+
+func median(console testbed.Client, target string) string {
+	seconds := make([]float64, max(*rounds, 1))
+	for i := range seconds {
+		started := time.Now()
+		if status := console.Get(target).Status; status != http.StatusOK {
+			return fmt.Sprint("status ", status)
+		}
+		seconds[i] = time.Since(started).Seconds()
+	}
+	slices.Sort(seconds)
+	return fmt.Sprintf("%.2f", seconds[len(seconds)/2])
+}
+
+func must(t testbed.T, err error) {
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
