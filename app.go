@@ -2,7 +2,6 @@ package cnpjratelimit
 
 import (
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
@@ -60,8 +59,10 @@ func (*App) Stop() error { return nil }
 
 // Cleanup closes what the next configuration has not taken over.
 func (a *App) Cleanup() error {
-	for _, key := range slices.Backward(a.held) {
-		_, _ = pool.Delete(key) // a pooled value's Destruct cannot fail
+	if a.started.Load() && !caddy.Exiting() {
+		releaseSoon(a.held)
+	} else {
+		release(a.held)
 	}
 	a.held = nil
 	return nil

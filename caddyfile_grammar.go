@@ -1,7 +1,9 @@
 package cnpjratelimit
 
 import (
+	"cmp"
 	"errors"
+	"strconv"
 	"strings"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
@@ -11,12 +13,16 @@ func (h *Handler) grammar() grammar {
 	return grammar{
 		"name":               text(&h.Name, checkName),
 		"daily":              block(&h.Daily, (*Quota).grammar),
+		"monthly":            block(&h.Monthly, (*Quota).grammar),
 		"burst":              block(&h.Burst, (*Burst).grammar),
 		"auth":               block(&h.Auth, (*Auth).grammar),
+		"shadow":             toggle(&h.Shadow),
 		"throttled_prefixes": prefixList(&h.ThrottledPrefixes, defaultThrottledPrefixes),
 		"daily_prefixes":     prefixList(&h.DailyPrefixes, defaultDailyPrefixes),
 		"daily_exempt":       prefixList(&h.DailyExempt, defaultDailyExempt),
 		"auth_prefixes":      prefixList(&h.AuthPrefixes, defaultAuthPrefixes),
+		"cost":               pair(&h.Costs, "a prefix and a number", parsePrefix, parseCost),
+		"refund":             list(&h.Refunds, each(valid(parseStatusRange))),
 		"internal_secret":    h.readInternalSecret,
 		"redis":              h.readRedis,
 		"postgres":           text(&h.Postgres),
@@ -41,6 +47,7 @@ func (q *Quota) grammar() grammar {
 		"limit":    planLimit(&q.Limits, layers.Daily),
 		"timezone": text(&q.Timezone, valid(parseZone)),
 		"message":  text(&q.Message),
+		"shadow":   toggle(&q.Shadow),
 	}
 }
 
@@ -49,8 +56,21 @@ func (b *Burst) grammar() grammar {
 		"limit":    planLimit(&b.Limits, layers.Burst),
 		"window":   duration(&b.Window, false),
 		"cooldown": duration(&b.Cooldown, true),
+		"escalate": leaf(2, "a factor and the longest cooldown, as in `escalate 2 1h`", b.readEscalation),
+		"key":      choice(&b.Key, burstKeyChoices),
 		"message":  text(&b.Message),
+		"shadow":   toggle(&b.Shadow),
 	}
+}
+
+func (b *Burst) readEscalation(args []string) error {
+	if b.Escalate != nil {
+		return errTwice
+	}
+	factor, _ := strconv.ParseFloat(args[0], 64) // checkFactor says what is wanted
+	longest, err := parseDuration(args[1], false)
+	b.Escalate = &Escalation{Factor: factor, Max: orZero(longest)}
+	return cmp.Or(checkFactor(factor), err)
 }
 
 func (a *Auth) grammar() grammar {
@@ -60,6 +80,7 @@ func (a *Auth) grammar() grammar {
 			return &limit, err
 		}),
 		"message": text(&a.Message),
+		"shadow":  toggle(&a.Shadow),
 	}
 }
 
@@ -162,6 +183,7 @@ func (e *Events) grammar() grammar {
 		"sink":           choice(&e.Sink, sinkChoices),
 		"visitor_header": text(&e.VisitorHeader, checkFieldName),
 		"visitor_cookie": text(&e.VisitorCookie, checkFieldName),
+		"retention":      duration(&e.Retention, true),
 		"spool":          text(&e.Spool),
 	}
 }

@@ -2,10 +2,8 @@ package cnpjratelimit
 
 import (
 	"net/http"
-	"net/netip"
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -13,29 +11,22 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
 
-// client is who a request counts against.
-type client struct {
-	subject.Subject
-	addr  netip.Addr
-	ipKey string
-}
-
-// identify also masks malformed tokens, on the paths where they would escape a quota.
-func (l *limiter) identify(now time.Time, r *http.Request, matches []layers.Match) (c client) {
+// identify finds who is asking. It also masks malformed tokens, on the paths
+// where they would escape a quota.
+func (s *step) identify(r *http.Request) {
 	ip, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-	c.addr, c.ipKey = subject.ParseIP(ip)
-	l.warnOfAddress(r, c)
+	s.addr, s.ipKey = subject.ParseIP(ip)
+	s.limiter.warnOfAddress(r, s.ipKey)
 
-	c.Subject = l.resolver.Identify(now, r.Header, c.ipKey)
-	if slices.ContainsFunc(matches, func(m layers.Match) bool { return m.Layer.IsQuota() }) {
-		l.resolver.MaskMalformed(r.Header)
+	s.who = s.limiter.resolver.Identify(s.now, r.Header, s.ipKey)
+	if slices.ContainsFunc(s.matches, func(m layers.Match) bool { return m.Layer.IsQuota() && !m.Shadow }) {
+		s.limiter.resolver.MaskMalformed(r.Header)
 	}
-	return c
 }
 
 // warnOfAddress points out the two set-ups in which the IP layers fail silently.
-func (l *limiter) warnOfAddress(r *http.Request, c client) {
-	if c.ipKey == "" {
+func (l *limiter) warnOfAddress(r *http.Request, ipKey string) {
+	if ipKey == "" {
 		if l.once.Due("no address") {
 			l.log.Warn("a request has no client IP, so burst and auth skip it; behind a Unix socket, set trusted_proxies_unix")
 		}

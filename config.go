@@ -5,15 +5,18 @@ import "github.com/caddyserver/caddy/v2"
 // Quota is an allowance for each signed-in user and period of the calendar.
 type Quota struct {
 	// The limit of each plan. These add to the defaults, or override them:
-	// `free` 200 and `pro` 5000.
+	// `free` 200 and `pro` 5000 a day, and both unlimited in a month.
 	Limits map[string]Limit `json:"limits,omitempty"`
 
 	// The IANA zone at whose midnight the quota starts afresh.
-	// Default: `America/Sao_Paulo`.
+	// Default: `America/Sao_Paulo`, and for `monthly` the zone of `daily`.
 	Timezone string `json:"timezone,omitempty"`
 
 	// What a refused client reads.
 	Message string `json:"message,omitempty"`
+
+	// Decides and records, in keys of its own, but refuses nothing.
+	Shadow bool `json:"shadow,omitempty"`
 }
 
 // Burst limits the requests of each IP and plan in a window. The request that
@@ -30,8 +33,28 @@ type Burst struct {
 	// refused until the window ends. Default: 10s.
 	Cooldown *caddy.Duration `json:"cooldown,omitempty"`
 
+	// Makes each further cooldown of a client longer.
+	Escalate *Escalation `json:"escalate,omitempty"`
+
+	// What a signed-in user is counted by: `ip`, or `user` where many people
+	// share an address. Default: `ip`.
+	Key string `json:"key,omitempty"`
+
 	// What a refused client reads.
 	Message string `json:"message,omitempty"`
+
+	// Decides and records, in keys of its own, but refuses nothing.
+	Shadow bool `json:"shadow,omitempty"`
+}
+
+// Escalation lengthens the cooldown of a client that keeps exceeding `burst`.
+// One that stays clear for 10 minutes after a cooldown starts afresh.
+type Escalation struct {
+	// What each further cooldown is multiplied by. More than 1.
+	Factor float64 `json:"factor"`
+
+	// The longest cooldown.
+	Max caddy.Duration `json:"max"`
 }
 
 // Auth limits the login attempts of each IP in a calendar minute.
@@ -41,6 +64,9 @@ type Auth struct {
 
 	// What a refused client reads.
 	Message string `json:"message,omitempty"`
+
+	// Decides and records, in keys of its own, but refuses nothing.
+	Shadow bool `json:"shadow,omitempty"`
 }
 
 // InternalSecret lets requests that carry it skip `burst`, and nothing else.
@@ -54,8 +80,8 @@ type InternalSecret struct {
 
 // Redis is the store that instances share.
 type Redis struct {
-	// `redis://`, `rediss://`, `unix://`, `redis+sentinel://` or `host:port`.
-	// Takes `{env.*}` and `{file.*}`.
+	// `redis://`, `rediss://`, `unix://`, `redis+sentinel://`, `redis+cluster://`
+	// or `host:port`. Takes `{env.*}` and `{file.*}`.
 	URL string `json:"url,omitempty"`
 
 	// How long a round trip may take before Redis counts as out. Default: 100ms.
@@ -169,6 +195,10 @@ type Events struct {
 
 	// The cookie that holds it where the header is missing. Default: `visitor_id`.
 	VisitorCookie string `json:"visitor_cookie,omitempty"`
+
+	// How long Postgres keeps events and daily usage. 0 keeps all. Where handlers
+	// of one name differ, the longest that is given holds. Default: 90d.
+	Retention *caddy.Duration `json:"retention,omitempty"`
 
 	// Where events wait while Postgres is down, in a folder for each limiter.
 	// Default: `cnpj_ratelimit` in Caddy's data folder.

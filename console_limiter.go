@@ -31,7 +31,7 @@ func (s *shownLimiter) Setup() admin.Setup {
 	setup.Limits, setup.LimitsDiffer = s.limitsInForce()
 
 	// The article's layers come first, so that they keep their colours.
-	known := []layers.Layer{layers.Daily, layers.Burst, layers.Auth, keyFlood.Layer}
+	known := []layers.Layer{layers.Daily, layers.Burst, layers.Auth, keyFloodLayer}
 	for _, layer := range append(known, slices.Sorted(maps.Keys(defaultMessages))...) {
 		setup.Layers = appendNew(setup.Layers, string(layer))
 	}

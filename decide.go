@@ -7,88 +7,92 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
 
-// keyFlood refuses an address that guesses at API keys. No store counts it.
-var keyFlood = &layers.Rule{Layer: "api_key", Message: "Too many unknown API keys. Wait a moment."}
+const keyFloodLayer layers.Layer = "api_key"
 
-// decide returns the decision and the time at which it was made, which a
-// lookup may have delayed. It fails only under `on_error deny`.
-func (l *limiter) decide(now time.Time, policy *layers.Policy, matches []layers.Match, c client) (layers.Decision, time.Time, error) {
-	if !c.KeysBarredUntil.IsZero() {
-		d := layers.Decision{Plan: layers.Anon, Status: layers.Status{
-			Match: layers.Match{Rule: keyFlood, Route: matches[0].Route},
-			Limit: subject.MaxKeyMisses, Used: subject.MaxKeyMisses, ResetAt: c.KeysBarredUntil.UTC(), Refused: true,
-		}}
-		l.countDecision(&d)
-		return d, now, nil
-	}
-
-	a := attempt{limiter: l, policy: policy, who: c.Subject, now: now}
-	a.req = layers.Request{Matches: matches, User: c.User, IP: c.ipKey}
-	d, err := a.inStore()
-	if err != nil {
-		d, err = a.inOutage(err)
-	}
-	l.countDecision(&d)
-	return d, a.now, err
-}
-
-// attempt is one request on its way to a decision.
-type attempt struct {
-	*limiter
-	policy *layers.Policy
-	who    subject.Subject
-	req    layers.Request // its Plan is empty until that is known
-	now    time.Time
-}
-
-// inStore takes one round trip, unless the plan has changed or must be looked up.
-func (a *attempt) inStore() (layers.Decision, error) {
-	plans := a.resolver.Plans
-	if a.who.User == "" {
-		a.req.Plan = layers.Anon
+// decide fails only under `on_error deny`.
+func (s *step) decide() (err error) {
+	if !s.who.KeysBarredUntil.IsZero() {
+		s.refuseKeyFlood()
 	} else {
-		a.req.Plan, _ = plans.Listed(a.who.User)
+		req := layers.Request{Matches: s.matches, User: s.who.User, IP: s.ipKey}
+		if s.decision, err = s.inStore(&req); err != nil {
+			s.decision, err = s.inOutage(&req, err)
+		}
 	}
-	if a.req.Plan != "" {
-		return a.store.Decide(a.now, a.req)
+	if err == nil {
+		s.account()
+	}
+	return err
+}
+
+// refuseKeyFlood stops an address that guesses at API keys. No store counts that.
+func (s *step) refuseKeyFlood() {
+	rule := &layers.Rule{Layer: keyFloodLayer, Message: "Too many unknown API keys. Wait a moment.", Shadow: !s.enforced()}
+	refusal := &s.decision.Status
+	if rule.Shadow {
+		refusal = &s.decision.Shadowed
+	}
+	s.decision.Plan, *refusal = layers.Anon, layers.Status{
+		Match: layers.Match{Rule: rule, Route: s.matches[0].Route},
+		Limit: subject.MaxKeyMisses, Used: subject.MaxKeyMisses, ResetAt: s.who.KeysBarredUntil.UTC(), Refused: true,
+	}
+}
+
+// inStore takes one round trip, unless the plan has changed or must be looked
+// up. It sets the request's plan as soon as that is known.
+func (s *step) inStore(req *layers.Request) (layers.Decision, error) {
+	store, plans := s.limiter.store, s.limiter.resolver.Plans
+	if req.User == "" {
+		req.Plan = layers.Anon
+	} else {
+		req.Plan, _ = plans.Listed(req.User)
+	}
+	if req.Plan != "" {
+		return store.Decide(s.now, *req)
 	}
 
+	// While all is in shadow, uplan:{id} belongs to the app's own limiter.
+	var cache subject.PlanCache
+	if !s.handler.policy.WhollyShadow() {
+		cache = store
+	}
 	var hint layers.Hint
-	hint.Cached, hint.Seen, hint.Otherwise = plans.Expect(a.now, a.who)
-	d, cached, err := a.store.DecideByCachedPlan(a.now, a.policy, a.req, hint)
+	hint.Cached, hint.Seen, hint.Otherwise = plans.Expect(s.now, s.who, cache)
+	d, cached, err := store.DecideByCachedPlan(s.now, s.handler.policy, *req, hint)
 	if err != nil {
 		return d, err
 	}
 	if cached != hint.Cached || !hint.Seen {
-		plans.Saw(a.now, a.who.User, cached)
+		plans.Saw(s.now, req.User, cached)
 	}
-	switch {
-	case d.Plan != "":
+	if d.Plan != "" {
 		return d, nil
-	case cached != "":
-		a.setPlan(cached, true)
-	default:
-		a.setPlan(plans.Refill(a.now, a.who, a.store))
 	}
-	return a.store.Decide(a.now, a.req)
+	name, sure := cached, true
+	if cached == "" {
+		name, sure = plans.Refill(s.now, s.who, cache)
+	}
+	return s.underPlan(store, req, name, sure)
 }
 
 // inOutage never goes back to Redis, which may have charged the request already.
-func (a *attempt) inOutage(cause error) (layers.Decision, error) {
-	switch a.settings.redis.onError {
-	case onErrorAllow:
-		a.countUndecided(a.req, resultUnchecked)
-		return layers.Decision{Plan: a.req.Plan}, nil
-	case onErrorDeny:
-		a.countUndecided(a.req, resultUnavailable)
-		return layers.Decision{Plan: a.req.Plan}, cause
+func (s *step) inOutage(req *layers.Request, cause error) (layers.Decision, error) {
+	l := s.limiter
+	switch onError := l.settings.redis.onError; {
+	case onError == onErrorDeny && s.enforced():
+		l.countUndecided(req, resultUnavailable)
+		return layers.Decision{Plan: req.Plan}, cause
+	case onError != onErrorLocal:
+		l.countUndecided(req, resultUnchecked)
+		return layers.Decision{Plan: req.Plan}, nil
+	case req.Plan != "":
+		return l.store.Local().Decide(s.now, *req)
 	}
-	if a.req.Plan == "" {
-		a.setPlan(a.resolver.Plans.Recall(a.now, a.who))
-	}
-	return a.store.Local().Decide(a.now, a.req)
+	name, sure := l.resolver.Plans.Recall(s.now, s.who)
+	return s.underPlan(l.store.Local(), req, name, sure)
 }
 
-func (a *attempt) setPlan(name string, sure bool) {
-	a.req.Plan, a.req.PlanUnsure, a.now = a.policy.Plan(name), !sure, time.Now()
+func (s *step) underPlan(store *layers.Store, req *layers.Request, name string, sure bool) (layers.Decision, error) {
+	req.Plan, req.PlanUnsure, s.now = s.handler.policy.Plan(name), !sure, time.Now()
+	return store.Decide(s.now, *req)
 }

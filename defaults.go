@@ -19,17 +19,20 @@ const (
 	defaultRedisTimeout = 100 * time.Millisecond
 	defaultKeyCacheTTL  = time.Minute
 	defaultPlanCacheTTL = 5 * time.Minute
+	defaultRetention    = 90 * 24 * time.Hour
 )
 
 var defaultLimits = map[layers.Layer]map[string]Limit{
-	layers.Daily: {"free": 200, "pro": 5000},
-	layers.Burst: {layers.Anon: 10, "free": 40, "pro": unlimited},
+	layers.Daily:   {"free": 200, "pro": 5000},
+	layers.Monthly: {"free": unlimited, "pro": unlimited},
+	layers.Burst:   {layers.Anon: 10, "free": 40, "pro": unlimited},
 }
 
 var defaultMessages = map[layers.Layer]string{
-	layers.Daily: "Daily limit reached.",
-	layers.Burst: "Too many requests. Wait a moment.",
-	layers.Auth:  "Too many attempts. Wait a moment.",
+	layers.Daily:   "Daily limit reached.",
+	layers.Monthly: "Monthly limit reached.",
+	layers.Burst:   "Too many requests. Wait a moment.",
+	layers.Auth:    "Too many attempts. Wait a moment.",
 }
 
 var (
@@ -48,6 +51,7 @@ var (
 	onErrorChoices   = []string{onErrorLocal, onErrorAllow, onErrorDeny}
 	malformedChoices = []string{"mask", "pass"}
 	hashChoices      = []string{"none", "sha256", "hmac_sha256"}
+	burstKeyChoices  = []string{"ip", "user"}
 	sinkChoices      = []string{"postgres", "log"}
 )
 

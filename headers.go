@@ -6,31 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
-
-// annotatingWriter sets the headers again as the response begins, because
-// reverse_proxy adds the upstream's to them, and clears them after a 1xx.
-// Flushing and hijacking pass through.
-type annotatingWriter struct {
-	caddyhttp.ResponseWriterWrapper
-	visit  *visit
-	expose bool
-}
-
-func (w *annotatingWriter) WriteHeader(status int) {
-	w.annotate()
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *annotatingWriter) annotate() {
-	setLimitHeaders(w.Header(), &w.visit.status)
-	if w.expose {
-		exposeHeaders(w.Header())
-	}
-}
 
 func setLimitHeaders(header http.Header, s *layers.Status) {
 	values := []string{

@@ -99,12 +99,30 @@ func (l *limiter) start(log *zap.Logger) {
 	l.resolver.Start()
 	told := map[string]bool{}
 	for _, h := range l.handlers {
+		h.reporter.recorder.Retain(l.name, l.retention())
 		h.reporter.recorder.Start()
 		if summary := h.summary(); !told[summary.String()] {
 			told[summary.String()] = true
 			l.log.Info("limits in force", summary.fields()...)
 		}
 	}
+}
+
+// retention is the longest that any handler gives, since they share their rows.
+func (l *limiter) retention() time.Duration {
+	var given []time.Duration
+	for _, h := range l.handlers {
+		if d := orZero(h.Events).Retention; d != nil {
+			given = append(given, time.Duration(*d))
+		}
+	}
+	switch {
+	case len(given) == 0:
+		return defaultRetention
+	case slices.Contains(given, 0):
+		return 0
+	}
+	return slices.Max(given)
 }
 
 func (l *limiter) storeKind() string {

@@ -20,7 +20,7 @@ func (l *limiter) rules() (matches []layers.Match) {
 	for _, h := range l.handlers {
 		for _, rule := range h.policy.Rules {
 			if !slices.ContainsFunc(matches, rule.SharesCounters) {
-				matches = append(matches, layers.Match{Rule: rule})
+				matches = append(matches, layers.Match{Rule: rule, Cost: 1})
 			}
 		}
 	}

@@ -22,7 +22,7 @@ const (
 var (
 	decisions = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: metricPrefix + "decisions_total",
-		Help: "Requests that a layer allowed or refused, or that on_error let pass unchecked or found unavailable.",
+		Help: "Requests that a layer allowed or refused, also in shadow, or that on_error let pass unchecked or found unavailable.",
 	}, []string{"limiter", "layer", "plan", "result"})
 
 	rejectedTokens = prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -107,16 +107,28 @@ func registerMetrics(registry prometheus.Registerer, app *App) (err error) {
 	return err
 }
 
-func (l *limiter) countDecision(d *layers.Decision) {
-	if d.Refused {
-		decisions.WithLabelValues(l.name, string(d.Layer), d.Plan, resultRefused).Inc()
+// countDecision counts a refusal under the layer that is reported, and a
+// request that is let in under each layer that charged it.
+func (l *limiter) countDecision(d *layers.Decision, matches []layers.Match) {
+	count := func(rule *layers.Rule, result string) {
+		if rule.Shadow {
+			result = "shadow_" + result
+		}
+		decisions.WithLabelValues(l.name, string(rule.Layer), d.Plan, result).Inc()
 	}
-	for layer := range d.Charged() {
-		decisions.WithLabelValues(l.name, string(layer), d.Plan, resultAllowed).Inc()
+	if d.Refused {
+		count(d.Rule, resultRefused)
+	} else if d.Shadowed.Refused {
+		count(d.Shadowed.Rule, resultRefused)
+	}
+	for _, match := range matches {
+		if counted, _ := d.Verdict(match.Rule); counted && d.Admits(match.Rule) {
+			count(match.Rule, resultAllowed)
+		}
 	}
 }
 
-func (l *limiter) countUndecided(req layers.Request, result string) {
+func (l *limiter) countUndecided(req *layers.Request, result string) {
 	for _, match := range req.Matches {
 		decisions.WithLabelValues(l.name, string(match.Layer), req.Plan, result).Inc()
 	}

@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -20,8 +19,8 @@ func init() {
 	caddy.RegisterModule(new(Handler))
 }
 
-// Handler limits requests in up to three layers: daily, burst and auth. A layer
-// is on only where it is configured. The handler decides who a request counts
+// Handler limits requests in layers: daily, monthly, burst and auth. A layer is
+// on only where it is configured. The handler decides who a request counts
 // against; it does not authenticate.
 //
 // It sets these placeholders, which are empty where nothing was resolved:
@@ -41,27 +40,42 @@ type Handler struct {
 	// Turns on the quota for each user and local day.
 	Daily *Quota `json:"daily,omitempty"`
 
+	// Turns on the quota for each user and calendar month, on the paths of `daily`.
+	Monthly *Quota `json:"monthly,omitempty"`
+
 	// Turns on the limit for each IP and plan.
 	Burst *Burst `json:"burst,omitempty"`
 
 	// Turns on the limit on login attempts for each IP.
 	Auth *Auth `json:"auth,omitempty"`
 
+	// Puts every layer in shadow: the handler decides and records, but refuses
+	// nothing, changes neither request nor response, and never writes
+	// `uplan:{id}`. It can then run in front of an app's own limiter, on one Redis.
+	Shadow bool `json:"shadow,omitempty"`
+
 	// Where `burst` applies. Like the next three lists, it replaces its default,
 	// and an empty list means nowhere. Default: `/api/cnpj/`,
 	// `/api/busca-avancada`, `/api/socios/busca`, `/api/socios-comum`.
 	ThrottledPrefixes []string `json:"throttled_prefixes,omitzero"`
 
-	// Where `daily` applies. Default: `/api/`.
+	// Where `daily` and `monthly` apply. Default: `/api/`.
 	DailyPrefixes []string `json:"daily_prefixes,omitzero"`
 
-	// Where `daily` does not apply after all. Default: `/api/auth/`,
+	// Where they do not apply after all. Default: `/api/auth/`,
 	// `/api/payment/`, `/api/admin/`, `/api/health`, `/api/stats`,
 	// `/api/panorama`, `/api/cnaes`, `/api/municipios`.
 	DailyExempt []string `json:"daily_exempt,omitzero"`
 
 	// Where `auth` applies. Default: `/api/auth/login`, `/api/auth/register`.
 	AuthPrefixes []string `json:"auth_prefixes,omitzero"`
+
+	// What a request under each prefix spends of `daily` and `monthly`. The
+	// longest prefix wins, and any other request spends 1.
+	Costs map[string]int64 `json:"costs,omitempty"`
+
+	// Statuses, such as "404" or "5xx", after which a request gets its quota back.
+	Refunds []string `json:"refunds,omitempty"`
 
 	// Values of X-Internal-Secret with which server-side rendering skips `burst`.
 	InternalSecrets []InternalSecret `json:"internal_secrets,omitempty"`
@@ -91,6 +105,7 @@ type Handler struct {
 	limiter   *limiter
 	policy    *layers.Policy
 	bypasses  bypasses
+	refunds   []statusRange
 	responder responder
 	reporter  reporter
 }
@@ -123,6 +138,9 @@ func (h *Handler) provision(ctx caddy.Context, name string) (err error) {
 	if h.bypasses, err = newBypasses(h.InternalSecrets); err != nil {
 		return fmt.Errorf("internal_secret: %w", err)
 	}
+	if h.refunds, err = parseRefunds(h.Refunds); err != nil {
+		return fmt.Errorf("refund: %w", err)
+	}
 	if h.responder, err = newResponder(orZero(h.Response)); err != nil {
 		return fmt.Errorf("response: %w", err)
 	}
@@ -147,21 +165,23 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		return next.ServeHTTP(w, r)
 	}
 
-	now := time.Now()
-	client := h.limiter.identify(now, r, matches)
-	decision, now, err := h.limiter.decide(now, h.policy, matches, client)
-	visit.add(h.limiter, matches, client.User, decision)
+	step := visit.begin(h, matches)
+	step.identify(r)
+	err := step.decide()
+	visit.conclude(step)
 
 	switch {
 	case err != nil:
-		visit.refuse(now, outageWait)
+		visit.refuse(outageWait)
 		return h.responder.unavailable(w, r)
-	case decision.Refused:
-		visit.refuse(now, decision.ResetAt.Sub(now))
-		h.reporter.report(now, r, client, &decision)
+	case step.decision.Refused:
+		h.reporter.report(r, step, &step.decision.Status)
+		visit.refuse(step.decision.ResetAt.Sub(step.now))
 		return h.responder.refuse(w, r, visit)
+	case step.decision.Shadowed.Refused:
+		h.reporter.report(r, step, &step.decision.Shadowed)
 	}
-	return next.ServeHTTP(h.responder.annotate(w, r, visit), r)
+	return h.pass(w, r, next, visit, step)
 }
 
 var (

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
@@ -13,47 +14,96 @@ import (
 
 // newPolicy turns the layers' settings into rules. The limiter adds the plans.
 func (h *Handler) newPolicy() (*layers.Policy, error) {
-	var p problems
-	prefixes := func(setting string, words, defaults []string) layers.Prefixes {
-		list, err := parsePrefixes(words, defaults)
-		p.check(setting, err)
-		return layers.NewPrefixes(list)
-	}
-	metered := prefixes("daily_prefixes", h.DailyPrefixes, defaultDailyPrefixes)
-	exempt := prefixes("daily_exempt", h.DailyExempt, defaultDailyExempt)
-	throttled := prefixes("throttled_prefixes", h.ThrottledPrefixes, defaultThrottledPrefixes)
-	guarded := prefixes("auth_prefixes", h.AuthPrefixes, defaultAuthPrefixes)
+	b := policyBuilder{h: h}
+	metered := b.prefixes("daily_prefixes", h.DailyPrefixes, defaultDailyPrefixes)
+	exempt := b.prefixes("daily_exempt", h.DailyExempt, defaultDailyExempt)
+	throttled := b.prefixes("throttled_prefixes", h.ThrottledPrefixes, defaultThrottledPrefixes)
+	guarded := b.prefixes("auth_prefixes", h.AuthPrefixes, defaultAuthPrefixes)
 
-	policy := new(layers.Policy)
-	add := func(layer layers.Layer, on layers.Prefixes, message string, limits map[string]Limit) *layers.Rule {
-		rule := &layers.Rule{Layer: layer, Prefixes: on, Zone: time.UTC, Message: cmp.Or(message, defaultMessages[layer])}
-		var err error
-		rule.Limits, err = mergeLimits(layer, limits)
-		p.check(string(layer)+": limit", err)
-		policy.Rules = append(policy.Rules, rule)
-		return rule
+	b.addQuota(layers.Daily, h.Daily, metered, exempt)
+	b.addQuota(layers.Monthly, h.Monthly, metered, exempt)
+	if len(b.rules) == 0 && (len(h.Costs) > 0 || len(h.Refunds) > 0) {
+		b.check("cost, refund", errors.New("they concern quotas, and none is on; add `daily` or `monthly`"))
 	}
-	if q := h.Daily; q != nil {
-		rule := add(layers.Daily, metered, q.Message, q.Limits)
-		rule.Exempt, rule.Zone = exempt, read(&p, "daily: timezone", cmp.Or(q.Timezone, defaultTimezone), parseZone)
-		if h.JWT == nil && h.APIKey == nil {
-			p.check("daily", errors.New("it counts users, and nothing says who they are; add `jwt` or `api_key`"))
-		}
-	}
-	if b := h.Burst; b != nil {
-		rule := add(layers.Burst, throttled, b.Message, b.Limits)
-		rule.Window, rule.Cooldown = durationOr(b.Window, defaultWindow), durationOr(b.Cooldown, defaultCooldown)
-		p.check("burst: window", checkDuration(b.Window, false))
-		p.check("burst: cooldown", checkDuration(b.Cooldown, true))
+	if h.Burst != nil {
+		b.addBurst(h.Burst, throttled)
 	}
 	if a := h.Auth; a != nil {
 		limit := cmp.Or(a.Limit, new(Limit(defaultAuthLimit)))
-		add(layers.Auth, guarded, a.Message, nil).Limits[layers.AnyPlan] = int64(*limit)
+		b.add(layers.Auth, guarded, nil, a.Message, a.Shadow).Limits = map[string]int64{layers.AnyPlan: int64(*limit)}
 	}
-	if len(policy.Rules) == 0 {
-		return nil, errors.New("no layer is on, so nothing would be limited; add `daily`, `burst` or `auth`")
+	if len(b.rules) == 0 && b.err == nil {
+		return nil, errors.New("no layer is on, so nothing would be limited; add `daily`, `monthly`, `burst` or `auth`")
 	}
-	return policy, p.err
+	return &layers.Policy{Rules: b.rules}, b.err
+}
+
+type policyBuilder struct {
+	problems
+	h     *Handler
+	rules []*layers.Rule
+}
+
+func (b *policyBuilder) prefixes(setting string, words, defaults []string) layers.Prefixes {
+	list, err := parsePrefixes(words, defaults)
+	b.check(setting, err)
+	return layers.NewPrefixes(list)
+}
+
+func (b *policyBuilder) add(layer layers.Layer, on layers.Prefixes, given map[string]Limit, message string, shadow bool) *layers.Rule {
+	limits, err := mergeLimits(layer, given)
+	b.check(string(layer)+": limit", err)
+	rule := &layers.Rule{
+		Layer: layer, Prefixes: on, Limits: limits, Zone: time.UTC,
+		Message: cmp.Or(message, defaultMessages[layer]), Shadow: shadow || b.h.Shadow,
+	}
+	b.rules = append(b.rules, rule)
+	return rule
+}
+
+func (b *policyBuilder) needUsers(setting string) {
+	if b.h.JWT == nil && b.h.APIKey == nil {
+		b.check(setting, errors.New("it counts users, and nothing says who they are; add `jwt` or `api_key`"))
+	}
+}
+
+func (b *policyBuilder) addQuota(layer layers.Layer, q *Quota, on, exempt layers.Prefixes) {
+	if q == nil {
+		return
+	}
+	b.needUsers(string(layer))
+	rule := b.add(layer, on, q.Limits, q.Message, q.Shadow)
+	zone := cmp.Or(q.Timezone, orZero(b.h.Daily).Timezone, defaultTimezone)
+	rule.Exempt, rule.Zone = exempt, read(&b.problems, string(layer)+": timezone", zone, parseZone)
+
+	costs := map[string]int64{}
+	for text, cost := range b.h.Costs {
+		prefix := read(&b.problems, "cost", text, parsePrefix)
+		if _, twice := costs[prefix]; twice {
+			b.check("cost", fmt.Errorf("the prefix %q is given twice; keep one", prefix))
+		}
+		costs[prefix] = read(&b.problems, "cost", strconv.FormatInt(cost, 10), parseCost)
+	}
+	rule.Costs = layers.NewCosts(costs)
+}
+
+func (b *policyBuilder) addBurst(s *Burst, on layers.Prefixes) {
+	rule := b.add(layers.Burst, on, s.Limits, s.Message, s.Shadow)
+	rule.Window, rule.Cooldown = durationOr(s.Window, defaultWindow), durationOr(s.Cooldown, defaultCooldown)
+	b.check("burst: window", checkDuration(s.Window, false))
+	b.check("burst: cooldown", checkDuration(s.Cooldown, true))
+
+	b.check("burst: key", checkChoice(s.Key, burstKeyChoices))
+	if rule.PerUser = s.Key == "user"; rule.PerUser {
+		b.needUsers("burst: key user")
+	}
+	if e := s.Escalate; e != nil {
+		rule.Escalation, rule.MaxCooldown = e.Factor, time.Duration(e.Max)
+		b.check("burst: escalate", cmp.Or(checkFactor(e.Factor), checkDuration(&e.Max, false)))
+		if rule.Cooldown == 0 || rule.MaxCooldown < rule.Cooldown {
+			b.check("burst: escalate", errors.New("it lengthens the cooldown, which must be above 0 and no longer than the maximum"))
+		}
+	}
 }
 
 // planParser returns the reader of the plans that a layer may limit.

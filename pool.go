@@ -1,8 +1,12 @@
 package cnpjratelimit
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 )
@@ -41,4 +45,37 @@ func acquire[T any](a *App, settings []any, open func() (T, error), closeValue f
 	}
 	a.held = append(a.held, key)
 	return held.(pooled[T]).value, nil
+}
+
+func release(keys []any) {
+	for _, key := range slices.Backward(keys) {
+		_, _ = pool.Delete(key) // a pooled value's Destruct cannot fail
+	}
+}
+
+// Caddy cleans up after a reload while requests are still entering the old
+// handlers. What they use stays open for longer than a decision takes.
+const reloadGrace = 5 * time.Second
+
+var (
+	releases sync.WaitGroup
+	exiting  = make(chan struct{})
+)
+
+func releaseSoon(keys []any) {
+	releases.Go(func() {
+		select {
+		case <-time.After(reloadGrace):
+		case <-exiting:
+		}
+		release(keys)
+	})
+}
+
+func init() {
+	// The last release is the one that flushes a recorder.
+	caddy.OnExit(func(context.Context) {
+		close(exiting)
+		releases.Wait()
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"path/filepath"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 
@@ -24,6 +23,7 @@ type reporter struct {
 func newReporter(a *App, l *limiter, settings Events) (reporter, error) {
 	var p problems
 	p.check("sink", checkChoice(settings.Sink, sinkChoices))
+	p.check("retention", checkDuration(settings.Retention, true))
 	p.check("visitor_header", checkFieldName(settings.VisitorHeader))
 	p.check("visitor_cookie", checkFieldName(settings.VisitorCookie))
 	spool := cmp.Or(read(&p, "spool", settings.Spool, resolve), filepath.Join(caddy.AppDataDir(), "cnpj_ratelimit"))
@@ -51,21 +51,22 @@ func newReporter(a *App, l *limiter, settings Events) (reporter, error) {
 	return rp, err
 }
 
-func (rp *reporter) report(now time.Time, r *http.Request, c client, d *layers.Decision) {
+func (rp *reporter) report(r *http.Request, s *step, refusal *layers.Status) {
 	method, path := asSent(r)
 	rp.recorder.Record(events.Event{
-		OccurredAt: now,
+		OccurredAt: s.now,
 		Limiter:    rp.limiter,
-		Layer:      string(d.Layer),
-		UserID:     c.User,
-		Plan:       d.Plan,
-		IP:         c.addr,
+		Layer:      string(refusal.Layer),
+		UserID:     s.who.User,
+		Plan:       s.decision.Plan,
+		IP:         s.addr,
 		Host:       r.Host,
 		Method:     method,
 		Path:       path,
-		Route:      d.Route,
+		Route:      refusal.Route,
 		VisitorID:  rp.visitor(r),
-	}, c.ipKey)
+		Shadow:     refusal.Shadow,
+	}, s.ipKey)
 }
 
 func (rp *reporter) visitor(r *http.Request) string {

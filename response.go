@@ -49,7 +49,7 @@ type detail struct {
 
 func (rs *responder) refuse(w http.ResponseWriter, r *http.Request, v *visit) error {
 	if rs.headers {
-		setLimitHeaders(w.Header(), &v.status)
+		setLimitHeaders(w.Header(), v.status)
 	}
 	return rs.send(w, r, http.StatusTooManyRequests, detail{
 		Error:      v.status.Message,
@@ -95,18 +95,6 @@ func (rs *responder) send(w http.ResponseWriter, r *http.Request, status int, d 
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a client that has left is no error of ours
 	return nil
-}
-
-// annotate returns the writer for a request that goes on.
-func (rs *responder) annotate(w http.ResponseWriter, r *http.Request, v *visit) http.ResponseWriter {
-	if !rs.headers || v.status.Rule == nil {
-		return w
-	}
-	aw := &annotatingWriter{visit: v, expose: rs.allowedOrigin(r) != ""}
-	aw.ResponseWriter = w
-	// Caddy answers a failed proxy on the writer underneath.
-	aw.annotate()
-	return aw
 }
 
 // allowedOrigin returns the value for Access-Control-Allow-Origin, or "".

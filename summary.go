@@ -20,7 +20,11 @@ type summary struct {
 func (h *Handler) summary() summary {
 	s := summary{store: h.limiter.storeKind(), sink: h.reporter.sink}
 	for _, rule := range h.policy.Rules {
-		s.layers = append(s.layers, describe(rule))
+		line := describe(rule)
+		if rule.Layer.IsQuota() && len(h.Refunds) > 0 {
+			line += "; refund " + strings.Join(h.Refunds, " ")
+		}
+		s.layers = append(s.layers, line)
 	}
 	return s
 }
@@ -37,10 +41,16 @@ func describe(rule *layers.Rule) string {
 	for _, plan := range slices.Sorted(maps.Keys(rule.Limits)) {
 		limits = append(limits, strings.TrimPrefix(plan+" "+Limit(rule.Limits[plan]).text(), layers.AnyPlan+" "))
 	}
-	text := fmt.Sprintf("%s: %s", rule.Layer, strings.Join(limits, ", "))
+	text := layerName(rule) + ": " + strings.Join(limits, ", ")
 	switch rule.Layer {
 	case layers.Burst:
 		text += fmt.Sprintf(" in %s, cooldown %s,", rule.Window, rule.Cooldown)
+		if rule.Escalation > 0 {
+			text += fmt.Sprintf(" escalating %g times up to %s,", rule.Escalation, rule.MaxCooldown)
+		}
+		if rule.PerUser {
+			text += " users by id,"
+		}
 	case layers.Auth:
 		text += " a minute"
 	default:
@@ -53,5 +63,15 @@ func describe(rule *layers.Rule) string {
 	if exempt := rule.Exempt.List(); len(exempt) > 0 {
 		text += " except " + strings.Join(exempt, " ")
 	}
+	for prefix, cost := range rule.Costs.All() {
+		text += fmt.Sprintf("; %s costs %d", prefix, cost)
+	}
 	return text
+}
+
+func layerName(rule *layers.Rule) string {
+	if rule.Shadow {
+		return string(rule.Layer) + " (shadow)"
+	}
+	return string(rule.Layer)
 }

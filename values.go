@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -84,6 +85,22 @@ func parsePrefixes(words, defaults []string) ([]string, error) {
 		}
 	}
 	return prefixes, nil
+}
+
+func parseCost(text string) (int64, error) {
+	const dearest = 1_000_000_000
+	cost, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || cost < 0 || cost > dearest {
+		return 0, fmt.Errorf("%q is not a cost; write a whole number from 0 to 10^9 with no separators", text)
+	}
+	return cost, nil
+}
+
+func checkFactor(factor float64) error {
+	if factor > 1 && factor <= 1000 {
+		return nil
+	}
+	return errors.New("the factor must be a number above 1 and up to 1000, such as 2 or 1.5")
 }
 
 func parseZone(name string) (*time.Location, error) {

@@ -18,18 +18,11 @@ const visitVar = "cnpj_ratelimit.visit"
 
 // visit is what the handlers that a request passes have made of it so far.
 type visit struct {
-	steps      []step
+	steps      []*step
 	user, plan string
-	// status is the one that the client hears of.
-	status     layers.Status
+	// status is the one that the client hears of, or nil.
+	status     *layers.Status
 	retryAfter int64 // seconds, once refused
-}
-
-// step is one handler's part in a visit.
-type step struct {
-	limiter  *limiter
-	matches  []layers.Match
-	decision layers.Decision
 }
 
 // visitOf returns the request's visit. The first call defines the placeholders,
@@ -55,7 +48,7 @@ func (v *visit) placeholder(key string) (any, bool) {
 		return v.user, true
 	case name == "plan":
 		return v.plan, true
-	case name == "layer" && v.status.Rule != nil:
+	case name == "layer" && v.status != nil:
 		return string(v.status.Layer), true
 	case name == "retry_after" && v.retryAfter > 0:
 		return strconv.FormatInt(v.retryAfter, 10), true
@@ -65,28 +58,38 @@ func (v *visit) placeholder(key string) (any, bool) {
 
 // hasPassed reports whether the limiter has already put the request to this layer.
 func (v *visit) hasPassed(l *limiter, match layers.Match) bool {
-	for i := range v.steps {
-		if v.steps[i].limiter == l && slices.ContainsFunc(v.steps[i].matches, match.SharesCounters) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(v.steps, func(s *step) bool {
+		return s.limiter == l && slices.ContainsFunc(s.matches, match.SharesCounters)
+	})
 }
 
-func (v *visit) add(l *limiter, matches []layers.Match, user string, d layers.Decision) {
-	v.steps = append(v.steps, step{l, matches, d})
-	if user != "" || v.user == "" {
-		v.user, v.plan = user, cmp.Or(d.Plan, v.plan)
+func (v *visit) begin(h *Handler, matches []layers.Match) *step {
+	s := &step{handler: h, limiter: h.limiter, matches: matches, now: time.Now()}
+	v.steps = append(v.steps, s)
+	return s
+}
+
+// conclude takes in a step that has been decided.
+func (v *visit) conclude(s *step) {
+	if s.who.User != "" || v.user == "" {
+		v.user, v.plan = s.who.User, cmp.Or(s.decision.Plan, v.plan)
 	}
-	if d.Outranks(v.status) {
-		v.status = d.Status
+	v.rank()
+}
+
+func (v *visit) rank() {
+	v.status = nil
+	for _, s := range v.steps {
+		if s.decision.Outranks(orZero(v.status)) {
+			v.status = &s.decision.Status
+		}
 	}
 }
 
 // refuse notes the wait, and gives back what earlier handlers charged.
-func (v *visit) refuse(now time.Time, wait time.Duration) {
+func (v *visit) refuse(wait time.Duration) {
 	v.retryAfter = max(1, int64((wait+time.Second-1)/time.Second))
-	for i := range v.steps {
-		_ = v.steps[i].decision.Undo(now) // the store reports its own faults
+	for _, s := range v.steps[:len(v.steps)-1] {
+		s.undo()
 	}
 }

@@ -13,11 +13,12 @@ const maxWaiting = 4096
 
 var errBusy = errors.New("too many requests are waiting for Redis")
 
-// call is one caller's work for Redis: orders for the script, or plain commands.
+// call is one caller's work for Redis: orders for the script, or a plain command.
 type call struct {
-	action   action
-	orders   []order
-	commands []redis.Cmder
+	action  action
+	orders  []order
+	slot    string // of all the orders' keys
+	command redis.Cmder
 
 	err error
 	// turn gets true if the caller is to send the next batch, and false if

@@ -14,8 +14,9 @@ type calendar struct {
 }
 
 var calendars = map[Layer]calendar{
-	Daily: {"day", "20060102", 24 * time.Hour},
-	Auth:  {"auth", "200601021504", time.Minute},
+	Daily:   {"day", "20060102", 24 * time.Hour},
+	Monthly: {"month", "200601", 24 * time.Hour},
+	Auth:    {"auth", "200601021504", time.Minute},
 }
 
 // period is a stretch of time over which a calendar's stamp stays the same.

@@ -16,12 +16,17 @@ type Request struct {
 	PlanUnsure bool
 }
 
+// strikeMemory is how long after a lock's end the next one is still longer.
+const strikeMemory = 10 * time.Minute
+
 // check asks whether a counter has room for a request.
 type check struct {
 	Match
 	counter string
 	lock    string // empty where there is no cooldown
+	strikes string // empty where the cooldown does not escalate
 	byUser  bool
+	slot    string // the same for keys that one script may touch
 	limit   int64
 	lenient bool
 	life    time.Duration // of the counter, if this request gives birth to it
@@ -43,11 +48,29 @@ func (c *check) ceiling() int64 {
 	return c.limit
 }
 
+// force is how far a refusal reaches: it stops the charge of every check whose
+// force is no greater. So shadow checks count as if they were enforced, and
+// never hold back one that is.
+type force byte
+
+const (
+	noForce force = iota
+	shadowForce
+	fullForce
+)
+
+func (r *Rule) force() force {
+	if r.Shadow {
+		return shadowForce
+	}
+	return fullForce
+}
+
 // action is what a backend does with an order's checks. decide.lua has the same numbers.
 type action byte
 
 const (
-	// actDecide charges every check, or none if one refuses.
+	// actDecide charges every check that no refusal stops.
 	actDecide action = iota
 	// actLook only finds the counts.
 	actLook
@@ -61,52 +84,23 @@ const (
 type order struct {
 	plan   string
 	checks []check
+	// earlier is the strongest refusal among the request's checks in another order.
+	earlier force
 	// Where planKey is set, the order runs only if that key holds expected,
 	// with "" for nothing. The backend says what it held in found.
 	planKey, expected, found string
+	planSlot                 string
 }
 
 func (o *order) ran() bool { return o.planKey == "" || o.found == o.expected }
 
-// keyspace spells the keys of one store.
-type keyspace struct {
-	prefix string
-}
-
-func (k keyspace) plan(user string) string { return k.prefix + "uplan:" + user }
-
-// order lists the checks of a request.
-func (k keyspace) order(now time.Time, req Request) order {
-	checks := make([]check, 0, len(req.Matches))
-	for _, match := range req.Matches {
-		if c, ok := k.check(now, match, req); ok {
-			checks = append(checks, c)
+// veto is the force of the request's strongest refusal so far.
+func (o *order) veto() force {
+	veto := o.earlier
+	for i := range o.checks {
+		if o.checks[i].refused {
+			veto = max(veto, o.checks[i].force())
 		}
 	}
-	return order{plan: req.Plan, checks: checks}
-}
-
-func (k keyspace) check(now time.Time, match Match, req Request) (check, bool) {
-	c := check{Match: match, byUser: match.Layer.IsQuota(), lenient: req.PlanUnsure && match.Layer.IsQuota()}
-	owner := req.IP
-	if c.byUser {
-		owner = req.User
-	}
-	limit, limited := match.Limit(req.Plan)
-	if !limited || limit == Unlimited || owner == "" {
-		return c, false
-	}
-	c.limit = limit
-
-	if cal, dated := calendars[match.Layer]; dated {
-		p := match.periodAt(now, cal.layout)
-		c.counter = k.prefix + "rl:" + cal.kind + ":" + owner + ":" + p.stamp
-		c.life, c.periodEnd = max(cal.minLife, p.end.Sub(now)), p.end
-		return c, true
-	}
-	c.counter, c.life = k.prefix+"rl:cnt:"+req.Plan+":"+owner, match.Window
-	if match.Cooldown > 0 {
-		c.lock = k.prefix + "rl:lock:" + req.Plan + ":" + owner
-	}
-	return c, true
+	return veto
 }

@@ -7,6 +7,7 @@
 
 local DECIDE, LOOK, GIVE_BACK, RESET = 0, 1, 2, 3
 local LARGEST = 4e15
+local STRIKE_MEMORY = 10 * 60 * 1000
 
 -- MGET reads a key of the wrong type as missing, where GET would fail the batch.
 local values, lives = {}, {}
@@ -61,72 +62,88 @@ end
 -- Each action takes a check, and returns its count, the time left, and whether it refuses.
 local actions = {}
 
-actions[LOOK] = function(counter, lock, limit, full, cooldown)
-  if lock and values[lock] then
-    return limit, life(lock, cooldown), true
+actions[LOOK] = function(c)
+  if c.lock and values[c.lock] then
+    return c.limit, life(c.lock, c.cooldown), true
   end
-  local used = count(counter)
-  return used or 0, used and life(counter, full) or full, (used or 0) + 1 > limit
+  local used = count(c.counter)
+  return used or 0, used and life(c.counter, c.life) or c.life, (used or 0) + c.cost > c.limit
 end
 
-actions[DECIDE] = function(counter, lock, limit, full, cooldown)
-  local used, left, refuses = actions[LOOK](counter, lock, limit, full, cooldown)
-  if not refuses or not lock or values[lock] then
+actions[DECIDE] = function(c)
+  local used, left, refuses = actions[LOOK](c)
+  if not refuses or not c.lock or values[c.lock] then
     return used, left, refuses
   end
-  create(lock, 1, cooldown)
-  delete(counter)
-  return limit, cooldown, true
-end
-
-actions[GIVE_BACK] = function(counter)
-  if (count(counter) or 0) > 0 then
-    update(counter, count(counter) - 1)
+  left = c.cooldown
+  if c.strikes then
+    local strikes = math.max(0, count(c.strikes) or 0)
+    left = math.floor(math.min(left * c.escalation ^ strikes, c.max_cooldown))
+    create(c.strikes, strikes + 1, left + STRIKE_MEMORY)
   end
-  return count(counter) or 0, 0, false
+  create(c.lock, 1, left)
+  delete(c.counter)
+  return c.limit, left, true
 end
 
-actions[RESET] = function(counter, lock)
-  delete(counter)
-  delete(lock)
+actions[GIVE_BACK] = function(c)
+  if (count(c.counter) or 0) > 0 then
+    update(c.counter, math.max(0, count(c.counter) - c.cost))
+  end
+  return count(c.counter) or 0, 0, false
+end
+
+actions[RESET] = function(c)
+  delete(c.counter)
+  delete(c.lock)
+  delete(c.strikes)
   return 0, 0, false
 end
 
 local packed, at = ARGV[1], 1
-local reply, size = {}, 0
-local counters = {}
 
+-- Every order fills the same few tables, since garbage is dear here.
+local checks = {}
+local function next_check(i)
+  local c = checks[i] or {}
+  checks[i] = c
+  c.force, c.limit, c.cost, c.life, c.cooldown, c.escalation, c.max_cooldown, at = struct.unpack('<Bdddddd', packed, at)
+  c.counter = next_key()
+  c.lock = c.cooldown > 0 and next_key()
+  c.strikes = c.lock and c.escalation > 0 and next_key()
+  return c
+end
+
+local reply, size = {}, 0
 while at <= #packed do
-  local action, checks, guarded, expected
-  action, checks, guarded, expected, at = struct.unpack('<BBBI4c0', packed, at)
+  local action, veto, length, guarded, expected
+  action, veto, length, guarded, expected, at = struct.unpack('<BBBBI4c0', packed, at)
   local found = guarded == 1 and values[next_key()] or ''
   size = size + 1
   reply[size] = found
 
-  local runs, first, refused = found == expected, size + 1, false
-  for i = 1, checks do
-    local limit, full, cooldown
-    limit, full, cooldown, at = struct.unpack('<ddd', packed, at)
-    local counter = next_key()
-    local lock = cooldown > 0 and next_key()
-    if runs then
-      local used, left, refuses = actions[action](counter, lock, limit, full, cooldown)
-      counters[i], refused = counter, refused or refuses
-      reply[size + 1], reply[size + 2], reply[size + 3] = used, left, refuses and 1 or 0
-      size = size + 3
+  for i = 1, length do
+    local c = next_check(i)
+    if found == expected then
+      c.used, c.left, c.refuses = actions[action](c)
+      if c.refuses and c.force > veto then
+        veto = c.force
+      end
     end
   end
 
-  if runs and action == DECIDE and not refused then
-    for i = 1, checks do
-      local counter, slot = counters[i], first + 3 * (i - 1)
-      reply[slot] = reply[slot] + 1
-      if values[counter] then
-        update(counter, reply[slot])
+  for i = 1, found == expected and length or 0 do
+    local c = checks[i]
+    if action == DECIDE and veto < c.force then
+      c.used = c.used + c.cost
+      if values[c.counter] then
+        update(c.counter, c.used)
       else
-        create(counter, reply[slot], reply[slot + 1])
+        create(c.counter, c.used, c.life)
       end
     end
+    reply[size + 1], reply[size + 2], reply[size + 3] = c.used, c.left, c.refuses and 1 or 0
+    size = size + 3
   end
 end
 

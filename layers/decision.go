@@ -1,9 +1,6 @@
 package layers
 
-import (
-	"iter"
-	"time"
-)
+import "time"
 
 // Status is where a client stands in one layer.
 type Status struct {
@@ -44,10 +41,12 @@ func (c *check) status(now time.Time) Status {
 
 // Decision is a store's answer to a request.
 type Decision struct {
-	// Status is that of the layer that outranks the others. Its Rule is nil
-	// if no layer counts this client.
+	// Status is that of the enforced layer that outranks the others. Its Rule
+	// is nil if none counts this client.
 	Status
-	Plan string
+	// Shadowed is the refusal that a shadow layer would have given, if it is Refused.
+	Shadowed Status
+	Plan     string
 
 	store  *Store
 	checks []check
@@ -56,31 +55,59 @@ type Decision struct {
 func (s *Store) decision(now time.Time, o *order) Decision {
 	d := Decision{Plan: o.plan, store: s, checks: o.checks}
 	for i := range o.checks {
-		if status := o.checks[i].status(now); status.Outranks(d.Status) {
-			d.Status = status
+		status, best := o.checks[i].status(now), &d.Status
+		if status.Shadow {
+			best = &d.Shadowed
+		}
+		if status.Outranks(*best) {
+			*best = status
 		}
 	}
 	return d
 }
 
-// Charged yields the layers that counted the request.
-func (d *Decision) Charged() iter.Seq[Layer] {
-	return func(yield func(Layer) bool) {
-		for i := range d.checks {
-			if d.Refused || !yield(d.checks[i].Layer) {
-				return
-			}
-		}
-	}
+// Admits reports whether the request counts as let in, to a rule of this kind:
+// a shadow rule is not charged for a request that a shadow rule would refuse.
+func (d *Decision) Admits(rule *Rule) bool {
+	return !d.Refused && (!rule.Shadow || !d.Shadowed.Refused)
 }
 
-// Undo gives back what the request was charged, for when a later handler
-// refuses it.
-func (d *Decision) Undo(now time.Time) error {
-	if d.Refused {
-		return nil
+// Verdict reports whether a rule has a counter for this client, and whether it refused.
+func (d *Decision) Verdict(rule *Rule) (counted, refused bool) {
+	for i := range d.checks {
+		if d.checks[i].Rule == rule {
+			return true, d.checks[i].refused
+		}
 	}
-	charged := d.checks
-	d.checks = nil
-	return d.store.onChecks(now, actGiveBack, charged)
+	return false, false
+}
+
+// Undo gives back all that the request was charged, for when a later handler refuses it.
+func (d *Decision) Undo(now time.Time) error {
+	return d.giveBack(now, func(Layer) bool { return true })
+}
+
+// Refund gives back what the request spent of quotas, to the periods that were charged.
+func (d *Decision) Refund(now time.Time) error { return d.giveBack(now, Layer.IsQuota) }
+
+// giveBack forgets the checks that it has served, so that none is served twice.
+func (d *Decision) giveBack(now time.Time, wanted func(Layer) bool) error {
+	var owed, kept []check
+	for _, c := range d.checks {
+		if wanted(c.Layer) && d.Admits(c.Rule) {
+			owed = append(owed, c)
+		} else {
+			kept = append(kept, c)
+		}
+	}
+	d.checks = kept
+	if err := d.store.onChecks(now, actGiveBack, owed); err != nil {
+		return err
+	}
+	for _, c := range owed {
+		if c.Rule == d.Rule {
+			d.Used = c.used
+		}
+	}
+	return nil
 }

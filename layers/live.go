@@ -5,13 +5,13 @@ import "time"
 // Usage returns where a client stands in each layer that would count the
 // request, and changes no count. Refused says that the request would not pass.
 func (s *Store) Usage(now time.Time, req Request) ([]Status, error) {
-	o := s.keys.order(now, req)
-	if err := s.onChecks(now, actLook, o.checks); err != nil {
+	checks := s.keys.checks(now, req)
+	if err := s.onChecks(now, actLook, checks); err != nil {
 		return nil, err
 	}
-	statuses := make([]Status, len(o.checks))
-	for i := range o.checks {
-		statuses[i] = o.checks[i].status(now)
+	statuses := make([]Status, len(checks))
+	for i := range checks {
+		statuses[i] = checks[i].status(now)
 	}
 	return statuses, nil
 }
@@ -22,12 +22,12 @@ func (s *Store) Reset(now time.Time, req Request) error {
 		s.repeats.forget()
 		_ = s.local.Reset(now, req) // memory does not fail
 	}
-	return s.onChecks(now, actReset, s.keys.order(now, req).checks)
+	return s.onChecks(now, actReset, s.keys.checks(now, req))
 }
 
 // CachedPlan returns what uplan:{user} holds, or "".
 func (s *Store) CachedPlan(now time.Time, user string) (string, error) {
-	orders := []order{{planKey: s.keys.plan(user)}}
+	orders := []order{s.keys.planOrder(user)}
 	err := s.backend.run(now, actLook, orders)
 	return orders[0].found, err
 }

@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"math"
 	"sync"
 	"time"
 
@@ -55,15 +56,13 @@ func (m *memory) run(now time.Time, act action, orders []order) error {
 		if !o.ran() {
 			continue
 		}
-		refused := false
 		for j := range o.checks {
-			c := &o.checks[j]
-			memoryActions[act](m.tableOf(c), now, c)
-			refused = refused || c.refused
+			memoryActions[act](m.tableOf(&o.checks[j]), now, &o.checks[j])
 		}
+		veto := o.veto()
 		for j := range o.checks {
-			if c := &o.checks[j]; act == actDecide && !refused {
-				c.used++
+			if c := &o.checks[j]; act == actDecide && veto < c.force() {
+				c.used += c.Cost
 				m.tableOf(c).set(now, c.counter, c.used, c.left)
 			}
 		}
@@ -88,7 +87,7 @@ func look(t *table, now time.Time, c *check) (locked bool) {
 	if c.used, c.left = t.get(now, c.counter); c.left == 0 {
 		c.left = c.life
 	}
-	c.refused = c.used+1 > c.ceiling()
+	c.refused = c.used+c.Cost > c.ceiling()
 	return false
 }
 
@@ -98,13 +97,18 @@ func examine(t *table, now time.Time, c *check) {
 		return
 	}
 	c.used, c.left = c.limit, c.Cooldown
+	if c.strikes != "" {
+		strikes, _ := t.get(now, c.strikes)
+		c.left = time.Duration(min(float64(c.Cooldown)*math.Pow(c.Escalation, float64(strikes)), float64(c.MaxCooldown)))
+		t.set(now, c.strikes, strikes+1, c.left+strikeMemory)
+	}
 	t.set(now, c.lock, 1, c.left)
 	t.delete(c.counter)
 }
 
 func giveBack(t *table, now time.Time, c *check) {
 	if c.used, c.left = t.get(now, c.counter); c.used > 0 {
-		c.used--
+		c.used = max(0, c.used-c.Cost)
 		t.set(now, c.counter, c.used, c.left)
 	}
 }
@@ -112,6 +116,7 @@ func giveBack(t *table, now time.Time, c *check) {
 func reset(t *table, _ time.Time, c *check) {
 	t.delete(c.counter)
 	t.delete(c.lock)
+	t.delete(c.strikes)
 }
 
 // copyQuotas notes the counts that another backend found.

@@ -1,7 +1,11 @@
 package layers
 
 import (
+	"cmp"
+	"iter"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -54,4 +58,41 @@ func (ps Prefixes) longest(p Path) (plain, cleaned string) {
 		}
 	}
 	return plain, cleaned
+}
+
+// Costs are what requests under some prefixes spend. Any other spends 1.
+type Costs struct {
+	prefixes Prefixes
+	amounts  map[string]int64
+}
+
+// NewCosts takes the cost of each prefix.
+func NewCosts(amounts map[string]int64) Costs {
+	// Of prefixes that differ only in case, the dearest must be found first.
+	prefixes := slices.Sorted(maps.Keys(amounts))
+	slices.SortStableFunc(prefixes, func(a, b string) int { return cmp.Compare(amounts[b], amounts[a]) })
+	return Costs{NewPrefixes(prefixes), amounts}
+}
+
+// All yields each prefix and its cost, dearest first.
+func (cs Costs) All() iter.Seq2[string, int64] {
+	return func(yield func(string, int64) bool) {
+		for _, prefix := range cs.prefixes.written {
+			if !yield(prefix, cs.amounts[prefix]) {
+				return
+			}
+		}
+	}
+}
+
+// of returns the cost of the dearer reading.
+func (cs Costs) of(p Path) int64 {
+	under := func(prefix string) int64 {
+		if prefix == "" {
+			return 1
+		}
+		return cs.amounts[prefix]
+	}
+	plain, cleaned := cs.prefixes.longest(p)
+	return max(under(plain), under(cleaned))
 }

@@ -14,7 +14,7 @@ func matched(policy *Policy, path string) (layers []Layer) {
 }
 
 func TestPathsAreReadBothWays(t *testing.T) {
-	both := []Layer{Daily, Burst}
+	both, quotas := []Layer{Daily, Monthly, Burst}, []Layer{Daily, Monthly}
 	for path, want := range map[string][]Layer{
 		"/api/cnpj/1":              both,
 		"//api//cnpj/1":            both,
@@ -23,8 +23,8 @@ func TestPathsAreReadBothWays(t *testing.T) {
 		"/api/cnpj/../health":      both,
 		"/api/x/../cnpj/.":         both,
 		"/api/x/../cnpj/":          both,
-		"/api/cnpj":                {Daily},
-		"/api/Health":              {Daily},
+		"/api/cnpj":                quotas,
+		"/api/Health":              quotas,
 		"/api/auth/login\n":        {Auth},
 		"/api/auth/../auth/login/": {Auth},
 		"/api/healthz":             nil,
@@ -52,7 +52,7 @@ func FuzzPath(f *testing.F) {
 	}
 	policy := articleRules().policy()
 	f.Fuzz(func(t *testing.T, rest string) {
-		if got := matched(policy, "/api/cnpj/"+rest); len(got) < 2 || got[0] != Daily || got[1] != Burst {
+		if got := matched(policy, "/api/cnpj/"+rest); !slices.Contains(got, Daily) || !slices.Contains(got, Burst) {
 			t.Errorf("%q escapes, with only %v", rest, got)
 		}
 		cleaned := ReadPath("/" + rest).cleaned
@@ -60,4 +60,16 @@ func FuzzPath(f *testing.F) {
 			t.Errorf("%q is not clean", cleaned)
 		}
 	})
+}
+
+func TestTheLongestPrefixOfTheDearerReadingSetsTheCost(t *testing.T) {
+	costs := NewCosts(map[string]int64{"/api/": 2, "/api/search": 5, "/api/search/cheap": 3, "/api/free": 0, "/API/twin": 7, "/api/twin": 4})
+	for path, want := range map[string]int64{
+		"/other": 1, "/api/x": 2, "/api/search?": 5, "/api/search/cheap/1": 3, "/api/free": 0, "/api/Twin": 7,
+		"/api/search/cheap/../x": 5, "/api/search/../x": 5, "//api/SEARCH": 5, "/api/free/../x": 2, "//api/free": 1,
+	} {
+		if got := costs.of(ReadPath(path)); got != want {
+			t.Errorf("%s costs %d, want %d", path, got, want)
+		}
+	}
 }

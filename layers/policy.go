@@ -22,6 +22,8 @@ type Match struct {
 	*Rule
 	// Route is the prefix that matched.
 	Route string
+	// Cost is what the request spends of the limit.
+	Cost int64
 }
 
 // SharesCounters reports whether another handler's match counts in this rule's keys.
@@ -34,14 +36,20 @@ func (p *Policy) Match(path Path) []Match {
 	var matches []Match
 	for _, rule := range p.Rules {
 		plain, cleaned := rule.Prefixes.longest(path)
-		if route := cmp.Or(cleaned, plain); route != "" && !rule.Exempt.Cover(path) {
-			if matches == nil {
-				matches = make([]Match, 0, len(p.Rules))
-			}
-			matches = append(matches, Match{Rule: rule, Route: route})
+		match := Match{Rule: rule, Route: cmp.Or(cleaned, plain)}
+		if match.Route == "" || rule.Exempt.Cover(path) {
+			continue
+		}
+		if match.Cost = rule.Costs.of(path); match.Cost > 0 {
+			matches = append(slices.Grow(matches, len(p.Rules)-len(matches)), match)
 		}
 	}
 	return matches
+}
+
+// WhollyShadow reports whether the policy enforces nothing.
+func (p *Policy) WhollyShadow() bool {
+	return !slices.ContainsFunc(p.Rules, func(r *Rule) bool { return !r.Shadow })
 }
 
 // Plan returns the plan of a user for whom the app recorded name.

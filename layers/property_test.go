@@ -2,6 +2,7 @@ package layers
 
 import (
 	"flag"
+	"slices"
 	"testing"
 	"time"
 
@@ -18,25 +19,33 @@ func init() {
 // drawRules picks small limits, so that they are reached, and long times, so
 // that real time does not matter.
 func drawRules(t *rapid.T) rules {
-	limit := rapid.Int64Range(Unlimited, 5)
+	limit := rapid.Int64Range(Unlimited, 8)
 	minutes := func(least int, label string) time.Duration {
 		return time.Duration(rapid.IntRange(least, 6).Draw(t, label)) * time.Minute
 	}
 	r := articleRules()
 	for _, plan := range []string{"free", "pro"} {
-		r.daily.Limits[plan], r.burst.Limits[plan] = limit.Draw(t, "daily"), limit.Draw(t, "burst")
+		for _, rule := range []*Rule{r.daily, r.monthly, r.burst} {
+			rule.Limits[plan] = limit.Draw(t, string(rule.Layer))
+		}
 	}
 	r.burst.Limits[Anon], r.auth.Limits[AnyPlan] = limit.Draw(t, "anon"), limit.Draw(t, "auth")
 	r.burst.Window, r.burst.Cooldown = minutes(1, "window"), minutes(0, "cooldown")
+	r.burst.Escalation = rapid.SampledFrom([]float64{0, 2, 3}).Draw(t, "escalation")
+	r.burst.MaxCooldown, r.burst.PerUser = r.burst.Cooldown+minutes(0, "max"), rapid.Bool().Draw(t, "key user")
+	r.cost(rapid.Int64Range(0, 3).Draw(t, "cost"))
+	for _, rule := range r.policy().Rules {
+		rule.Shadow = rapid.IntRange(0, 3).Draw(t, "shadow") == 3
+	}
 	// So that a request can meet every layer.
-	r.auth.Prefixes = prefixes(login, lookup+"/all")
+	r.auth.Prefixes = prefixes(login, search)
 	return r
 }
 
 // withoutTies names every layer that refused in place of the one reported,
 // since real milliseconds decide between waits that are equal in ticks.
 func withoutTies(o outcome, d Decision) outcome {
-	if o.refused {
+	if o.refused || d.Shadowed.Refused {
 		o.layer, o.remaining = "", 0
 		for _, c := range d.checks {
 			if c.refused {
@@ -50,14 +59,15 @@ func withoutTies(o outcome, d Decision) outcome {
 func TestStoresAgree(t *testing.T) {
 	kinds := startRigs(t)
 	clients := rapid.SampledFrom([]client{anon, neighbour, free, freeAway, colleague, pro, cached, {user: "a}{b", plan: "free"}})
-	paths := rapid.SampledFrom([]string{lookup, lookup, lookup + "/all", export, login})
+	paths := rapid.SampledFrom([]string{lookup, lookup, search, export, login})
 
 	rapid.Check(t, func(t *rapid.T) {
 		policy := drawRules(t).policy()
+		start := noon.Add(rapid.SampledFrom([]time.Duration{toMidnight, toMonthEnd}).Draw(t, "end") - 10*time.Minute)
 		all := map[string]*rig{}
 		for kind, newRig := range kinds {
 			r := newRig(t)
-			r.policy, r.tick, r.now = policy, time.Minute, noon.Add(toMidnight-10*time.Minute)
+			r.policy, r.tick, r.now = policy, time.Minute, start
 			all[kind] = r
 		}
 		everywhere := func(s step) {
@@ -84,6 +94,15 @@ func TestStoresAgree(t *testing.T) {
 			"request":       request,
 			"request again": request,
 			"undo":          func(t *rapid.T) { everywhere(undone(clients.Draw(t, "client"), paths.Draw(t, "path"))) },
+			"refund":        func(t *rapid.T) { everywhere(refunded(clients.Draw(t, "client"), paths.Draw(t, "path"), time.Minute)) },
+			"reset":         func(t *rapid.T) { everywhere(resetAll(clients.Draw(t, "client"))) },
+			"": func(t *rapid.T) {
+				for kind, r := range all {
+					if got, want := r.usage(free), all["memory"].usage(free); !slices.Equal(got, want) {
+						t.Fatalf("%s has %v, and memory %v", kind, got, want)
+					}
+				}
+			},
 			"wait": func(t *rapid.T) {
 				everywhere(wait(time.Duration(rapid.IntRange(1, 7).Draw(t, "minutes")) * time.Minute))
 			},

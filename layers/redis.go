@@ -2,7 +2,10 @@ package layers
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -11,8 +14,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/redisurl"
 )
 
-// Lua's unpack takes 8,000 values at most, and a call has under a hundred keys.
-const maxCallsInScript = 64
+const migrationPause = 2 * time.Millisecond
 
 // RedisOptions are the settings of a Redis store.
 type RedisOptions struct {
@@ -31,7 +33,10 @@ func NewRedis(opts RedisOptions) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	keys := keyspace{prefix: opts.KeyPrefix}
+	keys := keyspace{prefix: opts.KeyPrefix, cluster: target.IsCluster()}
+	if keys.cluster && strings.ContainsAny(keys.prefix, "{}") {
+		return nil, errors.New("key_prefix: on Redis Cluster, braces would move keys to other slots; leave them out")
+	}
 	r := &redisBackend{
 		opts:   opts,
 		client: target.Client(max(opts.Timeout, probeTimeout), opts.Log),
@@ -39,7 +44,11 @@ func NewRedis(opts RedisOptions) (*Store, error) {
 	}
 	r.batcher.send = r.sendUnlessOut
 	r.health = newHealth(r.probe, opts.Log)
-	return &Store{backend: r, keys: keys, local: &Store{backend: r.copies, keys: keys}, repeats: new(repeats)}, nil
+	s := &Store{backend: r, keys: keys, local: &Store{backend: r.copies, keys: keys}, repeats: new(repeats)}
+	if keys.cluster {
+		s.backend = clusterBackend{r}
+	}
+	return s, nil
 }
 
 // redisBackend sends all its work through one batcher, and so over one warm
@@ -50,10 +59,16 @@ type redisBackend struct {
 	batcher batcher
 	health  *health
 	copies  *memory
+	// failedSlot is where the probe goes, so that on Cluster it finds the node that failed.
+	failedSlot atomic.Value
 }
 
 func (r *redisBackend) run(now time.Time, act action, orders []order) error {
-	if err := r.do(&call{action: act, orders: orders}); err != nil {
+	slot := orders[0].planSlot
+	if len(orders[0].checks) > 0 {
+		slot = orders[0].checks[0].slot
+	}
+	if err := r.do(call{action: act, orders: orders, slot: slot}); err != nil {
 		return err
 	}
 	for i := range orders {
@@ -84,14 +99,34 @@ func (r *redisBackend) close() error {
 }
 
 func (r *redisBackend) command(args ...any) error {
-	return r.do(&call{commands: []redis.Cmder{redis.NewCmd(context.Background(), args...)}})
+	return r.do(call{command: redis.NewCmd(context.Background(), args...)})
 }
 
-func (r *redisBackend) do(c *call) error {
-	if err := r.fault(); err != nil {
-		return err
+// do tries again only while Cluster moves the call's slot, when nothing has run.
+func (r *redisBackend) do(c call) error {
+	var deadline time.Time
+	for {
+		if err := r.fault(); err != nil {
+			return err
+		}
+		err := r.batcher.do(new(c))
+		if !r.slotIsMoving(err) {
+			return err
+		}
+		if deadline.IsZero() {
+			deadline = time.Now().Add(r.opts.Timeout)
+		} else if time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(migrationPause)
 	}
-	return r.batcher.do(c)
+}
+
+// While a slot moves, each of its two nodes may also point to the other.
+func (r *redisBackend) slotIsMoving(err error) bool {
+	_, cluster := r.client.(*redis.ClusterClient)
+	return cluster && err != nil &&
+		(redis.HasErrorPrefix(err, "TRYAGAIN") || redis.HasErrorPrefix(err, "ASK ") || redis.HasErrorPrefix(err, "MOVED "))
 }
 
 // sendUnlessOut fails at once the calls that gathered behind a batch that failed.
@@ -105,68 +140,27 @@ func (r *redisBackend) sendUnlessOut(batch []*call) {
 	began := time.Now()
 	ctx, cancel := context.WithDeadline(context.Background(), began.Add(r.opts.Timeout))
 	defer cancel()
-	r.send(ctx, batch)
+	roundTrip(ctx, r.client, batch)
 	if r.opts.OnRoundTrip != nil {
 		r.opts.OnRoundTrip(time.Since(began))
 	}
-	if i := slices.IndexFunc(batch, func(c *call) bool { return c.err != nil }); i >= 0 {
+	if i := slices.IndexFunc(batch, func(c *call) bool { return c.err != nil && !r.slotIsMoving(c.err) }); i >= 0 {
+		r.failedSlot.Store(batch[i].slot)
 		r.health.fail(batch[i].err)
-	}
-}
-
-// scriptRun is one call of the script, on behalf of several callers.
-type scriptRun struct {
-	calls []*call
-	cmd   *redis.Cmd
-}
-
-// send makes one round trip, and a second only if Redis lacks the script.
-// Nothing else is ever sent again: it may have run, and would charge twice.
-func (r *redisBackend) send(ctx context.Context, batch []*call) {
-	pipe := r.client.Pipeline()
-	scripted := make([]*call, 0, len(batch))
-	for _, c := range batch {
-		if c.orders != nil {
-			scripted = append(scripted, c)
-		}
-		_ = pipe.BatchProcess(ctx, c.commands...) // only queues
-	}
-	var runs []scriptRun
-	for calls := range slices.Chunk(scripted, maxCallsInScript) {
-		runs = append(runs, scriptRun{calls, pipe.Do(ctx, scriptArgs(calls)...)})
-	}
-	_, _ = pipe.Exec(ctx) // each command holds its own error
-
-	for i, run := range runs {
-		if redis.HasErrorPrefix(run.cmd.Err(), "NOSCRIPT") {
-			runs[i].cmd = pipe.Do(ctx, append([]any{"eval", scriptSource}, run.cmd.Args()[2:]...)...)
-		}
-	}
-	_, _ = pipe.Exec(ctx)
-
-	for _, run := range runs {
-		reply, err := run.cmd.Slice()
-		if err == nil {
-			err = readReply(run.calls, reply)
-		}
-		for _, c := range run.calls {
-			c.err = err
-		}
-	}
-	for _, c := range batch {
-		for _, cmd := range c.commands {
-			if c.err == nil {
-				c.err = cmd.Err()
-			}
-		}
 	}
 }
 
 // probe charges a counter that lives a millisecond. A Redis that is full or
 // read-only, or that forbids scripts, would still answer a PING.
 func (r *redisBackend) probe(ctx context.Context) error {
-	trial := check{Match: Match{Rule: new(Rule)}, counter: r.opts.KeyPrefix + "rl:probe", lenient: true, life: time.Millisecond}
+	slot, _ := r.failedSlot.Load().(string)
+	trial := check{
+		Match: Match{Rule: new(Rule), Cost: 1}, counter: r.opts.KeyPrefix + "rl:probe" + slot, lenient: true, life: time.Millisecond,
+	}
 	c := &call{orders: []order{{checks: []check{trial}}}}
-	r.send(ctx, []*call{c})
+	roundTrip(ctx, r.client, []*call{c})
+	if cluster, ok := r.client.(*redis.ClusterClient); ok && c.err != nil {
+		cluster.ReloadState(ctx) // a replica may have taken over
+	}
 	return c.err
 }

@@ -20,17 +20,22 @@ var (
 const (
 	lookup = "/api/cnpj/1" // burst and daily
 	export = "/api/export" // daily alone
+	search = "/api/cnpj/search"
 	login  = "/api/auth/login"
 )
 
-// rules are the article's, for a test to change before use.
-type rules struct{ daily, burst, auth *Rule }
+// rules are the defaults, for a test to change before use.
+type rules struct{ daily, monthly, burst, auth *Rule }
 
 func articleRules() rules {
 	return rules{
 		daily: &Rule{
 			Layer: Daily, Prefixes: prefixes("/api/"), Exempt: prefixes("/api/auth/", "/api/health"),
 			Limits: map[string]int64{"free": 200, "pro": 5000}, Zone: saoPaulo,
+		},
+		monthly: &Rule{
+			Layer: Monthly, Prefixes: prefixes("/api/"), Exempt: prefixes("/api/auth/", "/api/health"),
+			Limits: map[string]int64{"free": Unlimited, "pro": Unlimited}, Zone: saoPaulo,
 		},
 		burst: &Rule{
 			Layer: Burst, Prefixes: prefixes("/api/cnpj/"), Zone: time.UTC,
@@ -41,7 +46,7 @@ func articleRules() rules {
 }
 
 func (r rules) policy() *Policy {
-	return &Policy{Rules: []*Rule{r.daily, r.burst, r.auth}, Plans: []string{"free", "pro"}, DefaultPlan: "free"}
+	return &Policy{Rules: []*Rule{r.daily, r.monthly, r.burst, r.auth}, Plans: []string{"free", "pro"}, DefaultPlan: "free"}
 }
 
 func prefixes(list ...string) Prefixes { return NewPrefixes(list) }
@@ -83,16 +88,24 @@ type rig struct {
 type rigs map[string]func(t fataler) *rig
 
 func startRigs(t *testing.T) rigs {
-	server := testbed.StartRedis(t)
-	store := openRedis(t, server.URL)
-	// Repeats are tested apart: they would hide what Redis decides.
-	store.repeats = nil
+	onRedis := func(url string, nodes ...*testbed.Redis) func(fataler) *rig {
+		store := openRedis(t, url)
+		// Repeats are tested apart: they would hide what Redis decides.
+		store.repeats = nil
+		return func(t fataler) *rig {
+			r := &rig{t: t, store: store, now: noon, tick: time.Second}
+			for _, node := range nodes {
+				must(t, node.Client.FlushAll(ctx).Err())
+				r.servers = append(r.servers, node.Client)
+			}
+			return r
+		}
+	}
+	single, cluster := testbed.StartRedis(t), testbed.StartRedisCluster(t)
 	return rigs{
-		"memory": func(t fataler) *rig { return &rig{t: t, store: NewMemory(), now: noon, tick: time.Second} },
-		"redis": func(t fataler) *rig {
-			must(t, server.Client.FlushAll(ctx).Err())
-			return &rig{t: t, store: store, servers: []*redis.Client{server.Client}, now: noon, tick: time.Second}
-		},
+		"memory":  func(t fataler) *rig { return &rig{t: t, store: NewMemory(), now: noon, tick: time.Second} },
+		"redis":   onRedis(single.URL, single),
+		"cluster": onRedis(cluster.URL, cluster.Nodes...),
 	}
 }
 

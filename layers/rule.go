@@ -15,16 +15,17 @@ type Layer string
 
 // The layers.
 const (
-	Daily Layer = "daily"
-	Burst Layer = "burst"
-	Auth  Layer = "auth"
+	Daily   Layer = "daily"
+	Monthly Layer = "monthly"
+	Burst   Layer = "burst"
+	Auth    Layer = "auth"
 )
 
-const layerCount = 3
+const layerCount = 4
 
 // IsQuota reports whether the layer is an allowance that a user spends, as
 // opposed to a guard against speed.
-func (l Layer) IsQuota() bool { return l == Daily }
+func (l Layer) IsQuota() bool { return l == Daily || l == Monthly }
 
 const (
 	// Anon is the plan of a request with no user.
@@ -44,10 +45,17 @@ type Rule struct {
 	Prefixes, Exempt Prefixes
 	// Limits holds the limit of each plan. One with none, or [Unlimited], is not counted.
 	Limits map[string]int64
+	// Costs say what a request spends, where that is not 1.
+	Costs Costs
 	// Zone is where the layer's calendar is kept.
 	Zone *time.Location
 	// Window and Cooldown are the lives of burst's counter and lock.
 	Window, Cooldown time.Duration
+	// Each further lock is Escalation times as long, up to MaxCooldown. Zero turns that off.
+	Escalation  float64
+	MaxCooldown time.Duration
+	// PerUser makes burst count a signed-in user by id, not by address.
+	PerUser bool
 	// Message is what a refused client reads.
 	Message string
 	// Shadow counts in keys of its own, and refuses nothing.

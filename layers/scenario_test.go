@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"maps"
 	"testing"
 	"time"
 )
@@ -216,7 +217,9 @@ var scenarios = map[string]scenario{
 
 func TestScenarios(t *testing.T) {
 	for kind, newRig := range startRigs(t) {
-		for name, s := range scenarios {
+		all := maps.Clone(scenarios)
+		maps.Copy(all, furtherScenarios)
+		for name, s := range all {
 			t.Run(kind+"/"+name, func(t *testing.T) {
 				r, rules := newRig(t), articleRules()
 				if s.change != nil {

@@ -19,30 +19,39 @@ var scriptHash = redis.NewScript(scriptSource).Hash()
 // argument, since every argument and every tonumber costs Redis time.
 func scriptArgs(calls []*call) []any {
 	args := append(make([]any, 0, 4+4*len(calls)), "evalsha", scriptHash, 0)
-	packed := make([]byte, 0, 96*len(calls))
+	packed := make([]byte, 0, 128*len(calls))
 	for _, call := range calls {
 		for i := range call.orders {
 			o := &call.orders[i]
-			packed = append(packed, byte(call.action), byte(len(o.checks)), asByte(o.planKey != ""))
+			packed = append(packed, byte(call.action), byte(o.earlier), byte(len(o.checks)), asByte(o.planKey != ""))
 			packed = binary.LittleEndian.AppendUint32(packed, uint32(len(o.expected)))
 			packed = append(packed, o.expected...)
 			if o.planKey != "" {
 				args = append(args, &o.planKey)
 			}
 			for j := range o.checks {
-				c := &o.checks[j]
-				for _, n := range [...]int64{c.ceiling(), millis(c.life), millis(c.Cooldown)} {
-					packed = binary.LittleEndian.AppendUint64(packed, math.Float64bits(float64(n)))
-				}
-				args = append(args, &c.counter)
-				if c.lock != "" {
-					args = append(args, &c.lock)
-				}
+				packed, args = o.checks[j].pack(packed, args)
 			}
 		}
 	}
 	args[2] = len(args) - 3
 	return append(args, packed)
+}
+
+func (c *check) pack(packed []byte, keys []any) ([]byte, []any) {
+	packed = append(packed, byte(c.force()))
+	for _, n := range [...]float64{
+		float64(c.ceiling()), float64(c.Cost), float64(millis(c.life)),
+		float64(millis(c.Cooldown)), c.Escalation, float64(millis(c.MaxCooldown)),
+	} {
+		packed = binary.LittleEndian.AppendUint64(packed, math.Float64bits(n))
+	}
+	for _, key := range [...]*string{&c.counter, &c.lock, &c.strikes} {
+		if *key != "" {
+			keys = append(keys, key)
+		}
+	}
+	return packed, keys
 }
 
 var errBadReply = errors.New("the script's reply has the wrong shape")

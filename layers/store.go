@@ -1,6 +1,9 @@
 package layers
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // backend keeps counters and plans. decide.lua and memory.go are its two
 // implementations, and follow one set of rules.
@@ -12,6 +15,7 @@ type backend interface {
 	extendPlan(now time.Time, key string, life time.Duration) error
 	dropPlan(key string) error
 
+	inspect(context.Context) (evictionPolicies []string, err error)
 	start()
 	fault() error
 	close() error
@@ -31,7 +35,7 @@ func (s *Store) Decide(now time.Time, req Request) (Decision, error) {
 	if d, ok := s.repeats.find(now, req); ok {
 		return d, nil
 	}
-	orders := []order{s.keys.order(now, req)}
+	orders := []order{{plan: req.Plan, checks: s.keys.checks(now, req)}}
 	if len(orders[0].checks) == 0 {
 		return Decision{Plan: req.Plan}, nil
 	}
@@ -73,11 +77,10 @@ const maxGuesses = 8
 // Plan is empty and nothing was charged. Either way it returns what the key held.
 func (s *Store) DecideByCachedPlan(now time.Time, policy *Policy, req Request, hint Hint) (d Decision, cached string, err error) {
 	var orders []order
-	planKey := s.keys.plan(req.User)
+	o := s.keys.planOrder(req.User)
 	guess := func(cached, plan string) {
 		req.Plan = policy.Plan(plan)
-		o := s.keys.order(now, req)
-		o.planKey, o.expected = planKey, cached
+		o.expected, o.plan, o.checks = cached, req.Plan, s.keys.checks(now, req)
 		orders = append(orders, o)
 	}
 	if hint.Otherwise != "" && hint.Cached == "" {

@@ -110,16 +110,9 @@ func (j *jwks) refresh(now time.Time) (fetched <-chan struct{}, began time.Time)
 }
 
 func (j *jwks) update(now time.Time) {
-	if keys, err := j.fetch(); err == nil {
-		// Tokens are verified anew whenever the set is replaced.
-		if old := j.keys.Load(); old == nil || !bytes.Equal(old.body, keys.body) {
-			j.keys.Store(keys)
-		}
+	if err := j.load(j.ctx); err == nil {
 		j.staleAt.Store(now.Add(jwksMaxAge).UnixNano())
 	} else if j.ctx.Err() == nil && j.sparing.Due("") {
-		if urlErr, ok := errors.AsType[*url.Error](err); ok {
-			err = urlErr.Err // the URL may hold a secret
-		}
 		j.log.Error("cannot fetch jwks_url; the last good keys stand", zap.Error(err))
 	}
 	j.mu.Lock()
@@ -128,8 +121,22 @@ func (j *jwks) update(now time.Time) {
 	j.fetched = nil
 }
 
-func (j *jwks) fetch() (*keySet, error) {
-	req, err := http.NewRequestWithContext(j.ctx, http.MethodGet, j.url, nil)
+func (j *jwks) load(ctx context.Context) error {
+	keys, err := j.fetch(ctx)
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return urlErr.Err // the URL may hold a secret
+	} else if err != nil {
+		return err
+	}
+	// Tokens are verified anew whenever the set is replaced.
+	if old := j.keys.Load(); old == nil || !bytes.Equal(old.body, keys.body) {
+		j.keys.Store(keys)
+	}
+	return nil
+}
+
+func (j *jwks) fetch(ctx context.Context) (*keySet, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, j.url, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +152,7 @@ func (j *jwks) fetch() (*keySet, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseKeySet(j.ctx, body)
+	return parseKeySet(ctx, body)
 }
 
 // parseKeySet skips the keys that it cannot use, as RFC 7517 asks.

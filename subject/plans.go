@@ -59,13 +59,16 @@ func (p *Plans) Listed(user string) (string, bool) {
 }
 
 // Expect returns what the store last held for a user, if it has been seen, and
-// the plan that applies if it holds none. That is empty if the database must be asked.
-func (p *Plans) Expect(now time.Time, who Subject) (cached string, seen bool, otherwise string) {
+// the plan that applies if it holds none. That is empty if the database must be
+// asked. cache is what would be given to [Plans.Refill].
+func (p *Plans) Expect(now time.Time, who Subject, cache PlanCache) (cached string, seen bool, otherwise string) {
 	last, seen := p.last.GetIfPresent(who.User)
 	if last.cached {
 		cached, last.plan = last.plan, ""
 	}
-	if p.opts.Query == "" || seen && cached == "" && last.plan == "" && now.Sub(last.at) < notFoundFor {
+	// An answer that cannot go in the store stands here for a moment, where no DEL reaches it.
+	standsHere := seen && !last.cached && (last.plan == "" || cache == nil) && now.Sub(last.at) < notFoundFor
+	if p.opts.Query == "" || standsHere {
 		otherwise = p.orFallback(last.plan, who)
 	}
 	return cached, seen, otherwise

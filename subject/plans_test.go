@@ -124,7 +124,7 @@ func TestRecallAndOldAnswers(t *testing.T) {
 	}
 
 	for after, want := range map[time.Duration]string{11 * time.Second: "basic", 20 * time.Second: ""} {
-		_, _, otherwise := plans.Expect(t0.Add(after), Subject{User: "3"})
+		_, _, otherwise := plans.Expect(t0.Add(after), Subject{User: "3"}, nil)
 		equal(t, "the plan to expect for a user not found", otherwise, want)
 	}
 }

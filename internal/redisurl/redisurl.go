@@ -24,14 +24,16 @@ import (
 var (
 	errSyntax = errors.New("not a valid Redis URL; write redis://[[user]:password@]host[:port][/db], " +
 		"percent-encode any of @:/?#% in the password, and use only options that go-redis knows")
-	errScheme = errors.New("unknown scheme; use redis://, rediss://, unix://, redis+sentinel:// or host:port")
-	errMaster = errors.New("a Sentinel URL needs ?master_name=NAME")
+	errScheme    = errors.New("unknown scheme; use redis://, rediss://, unix://, redis+sentinel://, redis+cluster:// or host:port")
+	errClusterDB = errors.New("a Cluster has only database 0; leave the number out")
+	errMaster    = errors.New("a Sentinel URL needs ?master_name=NAME")
 )
 
 // Target is a parsed URL. One of its fields is set.
 type Target struct {
 	single   *redis.Options
 	sentinel *redis.FailoverOptions
+	cluster  *redis.ClusterOptions
 }
 
 // Parse reads a URL. Its errors hold no part of it.
@@ -57,6 +59,11 @@ func Parse(raw string) (Target, error) {
 		if t.sentinel, err = parseSentinel(u); err == nil && t.sentinel.MasterName == "" {
 			return Target{}, errMaster
 		}
+	case "cluster":
+		if db := strings.Trim(u.Path, "/"); db != "" && db != "0" {
+			return Target{}, errClusterDB
+		}
+		t.cluster, err = redis.ParseClusterURL(u.String())
 	default:
 		return Target{}, errScheme
 	}
@@ -103,8 +110,14 @@ func parseSentinel(u *url.URL) (*redis.FailoverOptions, error) {
 	return o, nil
 }
 
+// IsCluster reports whether keys are spread over slots.
+func (t Target) IsCluster() bool { return t.cluster != nil }
+
 // Database identifies the keys that the URL leads to, whoever signs in.
 func (t Target) Database() string {
+	if t.cluster != nil {
+		return slices.Min(t.cluster.Addrs) + "/cluster"
+	}
 	if t.sentinel != nil {
 		return t.sentinel.SentinelAddrs[0] + "/" + t.sentinel.MasterName + "/" + strconv.Itoa(t.sentinel.DB)
 	}
@@ -124,6 +137,16 @@ func (t Target) Client(patience time.Duration, log *zap.Logger) redis.UniversalC
 			ClientName: o.ClientName, Protocol: o.Protocol, ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
 			MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true,
 			DialTimeout: patience, ReadTimeout: patience, WriteTimeout: patience,
+		})
+	}
+	if o := t.cluster; o != nil {
+		// This client retries whatever its options say, unless a command has NoRetry.
+		return redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: slices.Clone(o.Addrs), Username: o.Username, Password: o.Password, TLSConfig: o.TLSConfig,
+			ClientName: o.ClientName, Protocol: o.Protocol, ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
+			MaxRetries: -1, MinRetryBackoff: -1, MaxRetryBackoff: -1, DialerRetries: 1, ContextTimeoutEnabled: true,
+			DialTimeout: patience, ReadTimeout: patience, WriteTimeout: patience,
+			MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 		})
 	}
 	o := t.single

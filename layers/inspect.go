@@ -1,0 +1,68 @@
+package layers
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Inspect uses every command that the store needs, on keys that belong to no
+// client, and returns the eviction policies of the servers that tell theirs.
+func (s *Store) Inspect(ctx context.Context, writesPlans bool) (evictionPolicies []string, err error) {
+	if evictionPolicies, err = s.backend.inspect(ctx); err != nil {
+		return nil, err
+	}
+
+	const nobody = "cnpj_ratelimit-check"
+	now, life := time.Now(), time.Minute
+	rule := &Rule{Layer: Burst, Limits: map[string]int64{Anon: 1}, Zone: time.UTC, Window: life, Cooldown: life}
+	checks := s.keys.checks(now, Request{Matches: []Match{{Rule: rule, Cost: 1}}, IP: nobody, Plan: Anon})
+	steps := []func() error{
+		func() error { return s.onChecks(now, actDecide, checks) },
+		func() error { return s.onChecks(now, actDecide, checks) },
+		func() error { return s.onChecks(now, actReset, checks) },
+		func() error { _, err := s.CachedPlan(now, nobody); return err },
+	}
+	if writesPlans {
+		steps = append(steps,
+			func() error { return s.SetPlan(now, nobody, Anon, life) },
+			func() error { return s.ExtendPlan(now, nobody, life) },
+			func() error { return s.DropPlan(nobody) })
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return evictionPolicies, err
+		}
+	}
+	return evictionPolicies, nil
+}
+
+func (*memory) inspect(context.Context) ([]string, error) { return nil, nil }
+
+// inspect also warms the connections, since a cold one may need longer than the timeout.
+func (r *redisBackend) inspect(ctx context.Context) (policies []string, err error) {
+	if err := r.probe(ctx); err != nil {
+		return nil, err
+	}
+	var mu sync.Mutex
+	ask := func(ctx context.Context, node *redis.Client) error {
+		// Providers often forbid CONFIG. Where INFO is forbidden too, the policy is just unknown.
+		policy := node.InfoMap(ctx, "memory").Item("Memory", "maxmemory_policy")
+		mu.Lock()
+		defer mu.Unlock()
+		if policy != "" && !slices.Contains(policies, policy) {
+			policies = append(policies, policy)
+		}
+		return nil
+	}
+	switch client := r.client.(type) {
+	case *redis.ClusterClient:
+		err = client.ForEachMaster(ctx, ask)
+	case *redis.Client:
+		err = ask(ctx, client)
+	}
+	return policies, err
+}

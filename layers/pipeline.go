@@ -1,0 +1,80 @@
+package layers
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Lua's unpack takes 8,000 values at most, and a call has under a hundred keys.
+const maxCallsInScript = 64
+
+// scriptRun is one call of the script, on behalf of several callers.
+type scriptRun struct {
+	calls []*call
+	cmd   onceCmd
+}
+
+// onceCmd keeps the cluster client from sending a command again after an error.
+type onceCmd struct{ *redis.Cmd }
+
+func (onceCmd) NoRetry() bool { return true }
+
+// roundTrip sends a batch, and again only the scripts that Redis lacks.
+// Anything else that fails may have run, and would charge twice.
+func roundTrip(ctx context.Context, client redis.UniversalClient, batch []*call) {
+	pipe := client.Pipeline()
+	queue := func(args []any) onceCmd {
+		cmd := onceCmd{redis.NewCmd(ctx, args...)}
+		_ = pipe.Process(ctx, cmd) // only queues
+		return cmd
+	}
+	runs := groupScripts(batch)
+	for i, run := range runs {
+		runs[i].cmd = queue(scriptArgs(run.calls))
+	}
+	for _, c := range batch {
+		if c.command != nil {
+			_ = pipe.Process(ctx, c.command)
+		}
+	}
+	_, _ = pipe.Exec(ctx) // each command holds its own error
+
+	for i, run := range runs {
+		if redis.HasErrorPrefix(run.cmd.Err(), "NOSCRIPT") {
+			runs[i].cmd = queue(append([]any{"eval", scriptSource}, run.cmd.Args()[2:]...))
+		}
+	}
+	_, _ = pipe.Exec(ctx)
+
+	for _, run := range runs {
+		reply, err := run.cmd.Slice()
+		if err == nil {
+			err = readReply(run.calls, reply)
+		}
+		for _, c := range run.calls {
+			c.err = err
+		}
+	}
+	for _, c := range batch {
+		if c.command != nil {
+			c.err = c.command.Err()
+		}
+	}
+}
+
+// groupScripts puts the calls of each slot together. Without Cluster, that is all of them.
+func groupScripts(batch []*call) (runs []scriptRun) {
+	calls := slices.DeleteFunc(slices.Clone(batch), func(c *call) bool { return c.command != nil })
+	slices.SortStableFunc(calls, func(a, b *call) int { return cmp.Compare(a.slot, b.slot) })
+	for len(calls) > 0 {
+		n := 1
+		for n < min(len(calls), maxCallsInScript) && calls[n].slot == calls[0].slot {
+			n++
+		}
+		runs, calls = append(runs, scriptRun{calls: calls[:n]}), calls[n:]
+	}
+	return runs
+}
