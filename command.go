@@ -1,0 +1,89 @@
+package cnpjratelimit
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/caddyserver/caddy/v2"
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	"github.com/spf13/cobra"
+)
+
+func init() {
+	caddycmd.RegisterCommand(caddycmd.Command{
+		Name:      "cnpj-ratelimit",
+		Short:     "Commands for the cnpj_ratelimit module",
+		CobraFunc: func(cmd *cobra.Command) { cmd.AddCommand(checkCommand()) },
+	})
+}
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check [--config <file>] [--path <path> [--key <key>] [--token <jwt>] [--ip <address>]]",
+		Short: "Tries a configuration against its Redis and Postgres",
+		Long: `Loads a configuration without serving it, prints the limits in force, reaches
+Redis and Postgres, and tries the queries and the grants. It exits with 1 on a
+fault, and with 0 if there are only warnings.
+
+With --path, it also says who such a request is and which layers would count
+it. Nothing is charged.`,
+		Args: cobra.NoArgs,
+		RunE: caddycmd.WrapCommandFuncForCobra(runCheck),
+	}
+	flags := cmd.Flags()
+	flags.StringP("config", "c", "", "Configuration file (default: Caddyfile in this folder)")
+	flags.StringP("adapter", "a", "", "Name of the config adapter to apply")
+	flags.String("path", "", "Path of a request to explain")
+	flags.String("key", "", "Its API key")
+	flags.String("token", "", "Its JWT")
+	flags.String("ip", "192.0.2.1", "Its client's address")
+	return cmd
+}
+
+func runCheck(flags caddycmd.Flags) (int, error) {
+	trial, err := newTrial(flags.String("path"), flags.String("key"), flags.String("token"), flags.String("ip"))
+	if err != nil {
+		return caddy.ExitCodeFailedStartup, err
+	}
+	config, file, _, err := caddycmd.LoadConfig(flags.String("config"), flags.String("adapter"))
+	if err != nil {
+		return caddy.ExitCodeFailedStartup, err
+	}
+	if file == "" {
+		return caddy.ExitCodeFailedStartup, errors.New("there is no Caddyfile in this folder; name a file with --config")
+	}
+	app, err := provisionOnly(config)
+	if err != nil {
+		return caddy.ExitCodeFailedStartup, err
+	}
+	defer app.Cleanup() //nolint:errcheck // it cannot fail
+
+	c := checkup{out: os.Stdout}
+	c.run(app, config, trial)
+	if c.faults > 0 {
+		return caddy.ExitCodeFailedStartup, fmt.Errorf("faults found: %d", c.faults)
+	}
+	return caddy.ExitCodeSuccess, nil
+}
+
+// provisionOnly loads a configuration as `caddy validate` does, and returns its limiters.
+func provisionOnly(config []byte) (*App, error) {
+	var cfg caddy.Config
+	if err := caddy.StrictUnmarshalJSON(caddy.RemoveMetaFields(config), &cfg); err != nil {
+		return nil, fmt.Errorf("decoding the configuration: %w", err)
+	}
+	// The limiter's warnings belong on this terminal, not in the server's log files.
+	cfg.Logging = &caddy.Logging{Logs: map[string]*caddy.CustomLog{
+		caddy.DefaultLoggerName: {BaseLog: caddy.BaseLog{Level: "WARN"}, Exclude: []string{"http", "tls"}},
+	}}
+	ctx, err := caddy.ProvisionContext(&cfg)
+	if err != nil {
+		return nil, err
+	}
+	app, err := loadApp(ctx)
+	if err == nil && len(app.limiters) == 0 {
+		err = errors.New("the configuration has no cnpj_ratelimit handler")
+	}
+	return app, err
+}

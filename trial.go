@@ -1,0 +1,93 @@
+package cnpjratelimit
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
+)
+
+// trial is the request that `check --path` explains.
+type trial struct {
+	path, key, token, ipKey string
+}
+
+// newTrial returns nil if there is no path.
+func newTrial(target, key, token, ip string) (*trial, error) {
+	if target == "" {
+		if key != "" || token != "" {
+			return nil, errors.New("--key and --token describe a request; add --path")
+		}
+		return nil, nil
+	}
+	u, err := url.ParseRequestURI(target)
+	if err != nil {
+		return nil, errors.New("--path: write it as a client sends it, such as /api/cnpj/123")
+	}
+	_, ipKey := subject.ParseIP(ip)
+	if ipKey == "" {
+		return nil, fmt.Errorf("--ip: %q is not an IP address", ip)
+	}
+	return &trial{u.Path, strings.TrimSpace(key), strings.TrimSpace(token), ipKey}, nil
+}
+
+// explain covers every handler of the limiter, since a path alone does not say which site it is for.
+func (t *trial) explain(c *checkup, l *limiter) {
+	now, header := time.Now(), http.Header{"Authorization": {t.token}}
+	if keys := l.settings.subject.APIKey; keys != nil {
+		header.Set(keys.Header, t.key)
+	}
+	who := l.resolver.Identify(now, header, t.ipKey)
+	plan, err := l.planOf(now, who)
+	if err != nil {
+		c.line("request", "%s is user %q, whose plan cannot be read: %v", t.path, who.User, err)
+		return
+	}
+	switch {
+	case who.User != "":
+		c.line("request", "%s is user %q, plan %s", t.path, who.User, plan)
+	case t.key != "" || t.token != "":
+		c.line("request", "%s is anonymous, plan anon: its credential leads to no user", t.path)
+	default:
+		c.line("request", "%s is anonymous, plan anon", t.path)
+	}
+
+	var lines []string
+	for _, h := range l.handlers {
+		for _, match := range h.policy.Match(layers.ReadPath(t.path)) {
+			req := layers.Request{Matches: []layers.Match{match}, User: who.User, IP: t.ipKey, Plan: plan}
+			if line := layerName(match.Rule) + ": " + explainMatch(now, l.store, req); !slices.Contains(lines, line) {
+				lines = append(lines, line)
+			}
+		}
+	}
+	if lines == nil {
+		lines = []string{"no layer applies to this path"}
+	}
+	for _, line := range lines {
+		c.line("", "%s", line)
+	}
+}
+
+func explainMatch(now time.Time, store *layers.Store, req layers.Request) string {
+	statuses, err := store.Usage(now, req)
+	switch {
+	case err != nil:
+		return "would count it, but its counter cannot be read"
+	case len(statuses) == 0 && req.User == "" && req.Matches[0].Layer.IsQuota():
+		return "would not count it, since it has no user"
+	case len(statuses) == 0:
+		return "would not count it, since the plan is unlimited"
+	}
+	s := statuses[0]
+	if s.Refused {
+		return fmt.Sprintf("would refuse it; cost %d, %d of %d used", s.Cost, s.Used, s.Limit)
+	}
+	return fmt.Sprintf("would count it; cost %d, %d of %d used", s.Cost, s.Used, s.Limit)
+}
