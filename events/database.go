@@ -37,7 +37,8 @@ INSERT INTO cnpj_ratelimit.throttle_events AS stored
 	(id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow)
 SELECT DISTINCT ON (id)
 	id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow
-FROM json_populate_recordset(NULL::cnpj_ratelimit.throttle_events, $1::json)
+FROM json_populate_recordset(NULL::cnpj_ratelimit.throttle_events, $1::json) given
+WHERE NOT EXISTS (` + erasureOfGiven + ` AND erased_at >= occurred_at)
 ORDER BY id, hits DESC
 ON CONFLICT (id) DO UPDATE SET hits = excluded.hits WHERE stored.hits < excluded.hits`
 

@@ -84,7 +84,7 @@ func TestRolesWithTheLeastPrivilege(t *testing.T) {
 	pg.Exec("CREATE SCHEMA cnpj_ratelimit AUTHORIZATION owner")
 	equal(t, "the schema's owner", as("owner"), nil)
 	pg.Exec(`GRANT USAGE ON SCHEMA cnpj_ratelimit TO writer;
-		GRANT SELECT ON cnpj_ratelimit.migrations TO writer;
+		GRANT SELECT ON cnpj_ratelimit.migrations, cnpj_ratelimit.erasures TO writer;
 		GRANT INSERT, SELECT (id, hits), UPDATE (hits) ON cnpj_ratelimit.throttle_events TO writer`)
 	equal(t, "a role that only writes", as("writer"), nil)
 	equal(t, "stored", stored(t, pg), "2 rows, 2 hits")

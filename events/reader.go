@@ -95,23 +95,3 @@ func explain(err error) error {
 	}
 	return err
 }
-
-// EraseUser deletes the user's events and daily usage, and returns how many
-// rows that was. The summaries of those days are not read again until a
-// recorder has made them anew.
-func (r *Reader) EraseUser(ctx context.Context, userID string) (rows int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	err = r.pool.QueryRow(ctx, `
-		WITH events AS (DELETE FROM cnpj_ratelimit.throttle_events WHERE limiter = $1 AND user_id = $2 RETURNING 1),
-			summaries AS (DELETE FROM cnpj_ratelimit.day_leaders WHERE limiter = $1 AND ranked_by = 'user_id' AND key = $2),
-			-- The index leads with the day, so it is searched once for each.
-			usage AS (DELETE FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 AND user_id = $2 AND day = ANY (ARRAY(
-				SELECT generate_series(min(day), max(day), interval '1 day')::date FROM (
-					SELECT min(day)::timestamp FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 UNION ALL
-					SELECT max(day)::timestamp FROM cnpj_ratelimit.daily_usage WHERE limiter = $1) ends (day)
-			)) RETURNING 1)
-		SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM usage)`,
-		r.limiter, storable(userID)).Scan(&rows)
-	return rows, explain(err)
-}

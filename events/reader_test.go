@@ -172,11 +172,22 @@ func TestErasingAUser(t *testing.T) {
 	c.rig.flush()
 	c.rig.usage.flush()
 	c.summarize(t)
+	request := func() {
+		c.rig.Record(Event{Limiter: "default", UserID: "7", OccurredAt: time.Now()}, "")
+		c.rig.Count(admitted("7"))
+	}
+	write := func() { c.rig.flush(); c.rig.usage.flush() }
+	request() // still in memory
 	equal(t, "rows", shown(c.EraseUser(t.Context(), "7")), "4")
+	write()
 	for _, table := range []string{"throttle_events", "daily_usage"} {
 		equal(t, table, scalar(t, c.pg, "SELECT string_agg(limiter || user_id, ' ' ORDER BY limiter) FROM cnpj_ratelimit."+table),
 			"default8 default8 other7 other7")
 	}
 	equal(t, "summaries", scalar(t, c.pg, "SELECT count(*) FROM cnpj_ratelimit.day_leaders WHERE key = '7'"), "0")
 	equal(t, "top", shown(c.Top(t.Context(), Filter{}, "plan", 9)), "[{ 2 0 1}]")
+
+	request()
+	write()
+	equal(t, "rows of a later request", shown(c.EraseUser(t.Context(), "7")), "2")
 }

@@ -78,6 +78,7 @@ func (db *database) deleteOld(ctx context.Context, t *terms) (deleted int64, err
 		{"cnpj_ratelimit.throttle_events", `occurred_at < now() - $2::interval ORDER BY occurred_at`},
 		{"cnpj_ratelimit.daily_usage", dayIsOld},
 		{"cnpj_ratelimit.usage_batches", dayIsOld},
+		{"cnpj_ratelimit.erasures", `erased_at < now() - $2::interval`},
 	} {
 		result, err := db.pool.Exec(ctx, `DELETE FROM `+old.table+` WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM `+old.table+` WHERE limiter = $1 AND `+old.rows+` LIMIT $3 FOR UPDATE SKIP LOCKED))`,

@@ -46,12 +46,13 @@ type usageSums struct {
 	mu    sync.Mutex
 	rows  []usageRow
 	index map[usageKey]int
+	since time.Time
 }
 
 // add reports false if there is no room.
 func (s *usageSums) add(u *Usage) bool {
 	year, month, date := u.Day.Date()
-	key := usageKey{u.Limiter, u.UserID, u.Plan, u.Limit, int32(year*10000 + int(month)*100 + date), u.Shadow} //nolint:gosec // eight digits
+	key := usageKey{u.Limiter, u.UserID, u.Plan, u.Limit, int32(year*10000 + int(month)*100 + date), u.Shadow}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -59,6 +60,9 @@ func (s *usageSums) add(u *Usage) bool {
 	if !seen {
 		if i = len(s.rows); i >= maxUsageRows {
 			return false
+		}
+		if i == 0 {
+			s.since = time.Now()
 		}
 		if s.index == nil {
 			s.index = map[usageKey]int{}
@@ -84,11 +88,11 @@ func (s *usageSums) size() int {
 }
 
 // take returns the sums, and leaves room for as many again.
-func (s *usageSums) take() []usageRow {
+func (s *usageSums) take() (rows []usageRow, since time.Time) {
 	n := s.size()
 	rows, index := make([]usageRow, 0, n), make(map[usageKey]int, n)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	rows, s.rows, s.index = s.rows, rows, index
-	return rows
+	return rows, s.since
 }

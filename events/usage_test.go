@@ -80,7 +80,8 @@ func TestUsageOutlivesAnOutageAndARestart(t *testing.T) {
 }
 
 // Later releases must go on reading this.
-const usageOfVersion1 = `{"cnpj_ratelimit_usage":1,"id":"019c0000-0000-7000-8000-000000000001","rows":[{"limiter":"default",` +
+const usageOfVersion1 = `{"cnpj_ratelimit_usage":1,"id":"019c0000-0000-7000-8000-000000000001",` +
+	`"since":"2026-03-01T12:00:00Z","rows":[{"limiter":"default",` +
 	`"user_id":"7","plan":"free","daily_limit":200,"day":20260301,"shadow":true,"admitted":1,"refused":2,"spent":4,"refunded":3,"uneven":true}]}`
 
 func TestBadUsageFilesBlockNothing(t *testing.T) {
@@ -113,7 +114,7 @@ func TestCountingIsFreeOfAllocationAndBounded(t *testing.T) {
 	for user := range maxUsageRows + 1 {
 		r.Count(admitted(strconv.Itoa(user)))
 	}
-	equal(t, "rows", len(r.usage.sums.take()), maxUsageRows)
+	equal(t, "rows", r.usage.sums.size(), maxUsageRows)
 	equal(t, "lines about the loss", r.lines.FilterMessageSnippet("usage was dropped").Len(), 1)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"strconv"
+	"time"
 
 	"github.com/google/uuid"
 )
@@ -11,13 +12,15 @@ import (
 // usageBatch is added to the table once, however often it is sent. Its JSON,
 // on one line, is a spool file.
 type usageBatch struct {
-	Version int        `json:"cnpj_ratelimit_usage"`
-	ID      uuid.UUID  `json:"id"`
-	Rows    []usageRow `json:"rows"`
+	Version int       `json:"cnpj_ratelimit_usage"`
+	ID      uuid.UUID `json:"id"`
+	// Since is when the first of its requests was counted.
+	Since time.Time  `json:"since"`
+	Rows  []usageRow `json:"rows"`
 }
 
-func newUsageBatch(rows []usageRow) usageBatch {
-	return usageBatch{spoolVersion, uuid.Must(uuid.NewV7()), rows}
+func newUsageBatch(rows []usageRow, since time.Time) usageBatch {
+	return usageBatch{spoolVersion, uuid.Must(uuid.NewV7()), since, rows}
 }
 
 func decodeUsage(file []byte) (b usageBatch, err error) {
@@ -45,8 +48,8 @@ SELECT limiter COLLATE "C", day, user_id COLLATE "C", plan COLLATE "C", daily_li
 	sum(admitted), sum(refused), sum(spent), sum(refunded), bool_or(uneven)
 FROM (SELECT unnest($2::text[]), unnest($3::date[]), unnest($4::text[]), unnest($5::text[]), unnest($6::bigint[]),
 	unnest($7::bool[]), unnest($8::bigint[]), unnest($9::bigint[]), unnest($10::bigint[]), unnest($11::bigint[]), unnest($12::bool[])
-) AS sums (limiter, day, user_id, plan, daily_limit, shadow, admitted, refused, spent, refunded, uneven)
-WHERE EXISTS (SELECT FROM batch)
+) AS given (limiter, day, user_id, plan, daily_limit, shadow, admitted, refused, spent, refunded, uneven)
+WHERE EXISTS (SELECT FROM batch) AND NOT EXISTS (` + erasureOfGiven + ` AND erased_at >= $13::timestamptz)
 GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY 1, 2, 3, 4, 5, 6
 ON CONFLICT (limiter, day, user_id, plan, daily_limit, shadow) DO UPDATE SET
 	admitted = stored.admitted + excluded.admitted, refused = stored.refused + excluded.refused,
@@ -66,7 +69,8 @@ func (db *database) addUsage(ctx context.Context, b usageBatch) error {
 		column(b, func(r *usageRow) int64 { return r.Refused }),
 		column(b, func(r *usageRow) int64 { return r.Spent }),
 		column(b, func(r *usageRow) int64 { return r.Refunded }),
-		column(b, func(r *usageRow) bool { return r.Uneven }))
+		column(b, func(r *usageRow) bool { return r.Uneven }),
+		b.Since)
 }
 
 func column[T any](b usageBatch, of func(*usageRow) T) []T {

@@ -67,11 +67,11 @@ func (w *usageWriter) run(ctx context.Context) {
 }
 
 func (w *usageWriter) flush() {
-	rows := w.sums.take()
+	rows, since := w.sums.take()
 	// Each batch then touches one stretch of the index.
 	slices.SortFunc(rows, func(a, b usageRow) int { return strings.Compare(a.UserID, b.UserID) })
 	for part := range slices.Chunk(rows, usageRowsInBatch) {
-		w.write(newUsageBatch(part))
+		w.write(newUsageBatch(part, since))
 	}
 }
 

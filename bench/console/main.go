@@ -37,9 +37,9 @@ const caddyfile = `http://%s {
 	}
 }`
 
-const token = "the-token-of-the-benchmark" //nolint:gosec // for a Caddy on loopback
+const token = "the-token-of-the-benchmark"
 
-// The routes that a month of events must not slow down are asked for both periods.
+// Each is asked for both periods.
 var routes = []string{
 	"/?",
 	"/?layer=burst&",
