@@ -3,12 +3,15 @@ package admin
 import (
 	"cmp"
 	"net/http"
+	"strings"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 )
 
 // maxDailyLimit is the largest limit that a configuration takes.
 const maxDailyLimit = 1_000_000_000_000_000
+
+var topColumns = []string{"ip", "path", "route", "plan", "user_id", "visitor_id"}
 
 type list[T any] struct {
 	Items []T     `json:"items"`
@@ -55,7 +58,8 @@ func listEvents(r *request) error {
 
 func listTop(r *request) error {
 	q := r.query()
-	by, filter, size := q.word("by"), q.recentFilter(), q.pageSize(100)
+	q.require("by", "one of "+strings.Join(topColumns, ", "))
+	by, filter, size := q.choice("by", topColumns...), q.recentFilter(), q.pageSize(100)
 	history, err := r.historyFor(q)
 	if err != nil {
 		return err

@@ -42,8 +42,6 @@ func problemOf(err error) *problem {
 		return known
 	case errors.Is(err, events.ErrCursor):
 		return badParameter("cursor", err.Error())
-	case errors.Is(err, events.ErrColumn):
-		return badParameter("by", err.Error())
 	case errors.Is(err, events.ErrSlow):
 		return &problem{status: http.StatusServiceUnavailable, Text: "Postgres took too long; try again, or ask for a shorter period"}
 	}
