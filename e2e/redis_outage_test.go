@@ -48,7 +48,7 @@ var onErrorModes = map[string]struct {
 		equal(t, "passed of the quota", atOnce(t, 12, account, pro), 12)
 		equal(t, "passed of the burst", atOnce(t, 12, lookup, s.visitor()), 12)
 	}, []int{http.StatusOK}},
-	"deny": {func(t *testing.T, s *stack, pro testbed.Client) {
+	"deny": {func(t *testing.T, _ *stack, pro testbed.Client) {
 		response := pro.Get(account)
 		equal(t, "status", response.Status, http.StatusServiceUnavailable)
 		equal(t, "Retry-After", intHeader(t, response, "Retry-After"), 5)

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	jwtSecret = "the-key-that-signs-the-soak-tokens" //nolint:gosec // made up, for loopback
+	jwtSecret = "the-key-that-signs-the-soak-tokens"
 
 	payingUsers = 50
 	freeUsers   = 1000
