@@ -43,6 +43,7 @@ func (s *shownLimiter) Setup() admin.Setup {
 		daily = slices.IndexFunc(rules, func(m layers.Match) bool { return m.Layer == layers.Daily })
 	}
 	if daily >= 0 {
+		setup.DailyInShadow = rules[daily].Shadow
 		maps.Copy(setup.DailyLimits, rules[daily].Limits)
 		maps.DeleteFunc(setup.DailyLimits, func(_ string, limit int64) bool { return limit == layers.Unlimited })
 	}

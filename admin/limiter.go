@@ -31,6 +31,8 @@ type Setup struct {
 	Plans []string
 	// DailyLimits has the limit of each plan that has one.
 	DailyLimits map[string]int64
+	// DailyInShadow says that those limits refuse nothing.
+	DailyInShadow bool
 	// Limits describes each rule in a line.
 	Limits []string
 	// LimitsDiffer says that handlers have different rules for one layer.

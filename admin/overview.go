@@ -90,7 +90,9 @@ func overviewPage(r *request) error {
 		all.Go(func() error { return v.draw(history) })
 		all.Go(func() error { return v.list(history, cursor, pageSize) })
 		all.Go(func() (err error) {
-			v.Plans, err = history.Plans(v.Context(), v.filter, v.setup.Zone)
+			if v.filter.Layer == "" || v.filter.Layer == "daily" {
+				v.Plans, err = history.Plans(v.Context(), v.filter, v.setup.Zone)
+			}
 			return err
 		})
 	})
