@@ -20,6 +20,9 @@ var unsummarized = coverage{days: "false", gaps: inPeriod}
 func (s snapshot) cover(f Filter, args pgx.NamedArgs) (coverage, error) {
 	since, until := f.period()
 	first, end := since.Add(day-1).Truncate(day), until.Truncate(day)
+	if today := time.Now().Truncate(day); end.After(today) {
+		end = today
+	}
 	if !first.Before(end) {
 		return unsummarized, nil
 	}

@@ -73,10 +73,11 @@ func (r *Reader) Distribution(ctx context.Context, plan string, days Days) ([]Sh
 	args := days.args()
 	args["plan"] = storable(plan)
 	return collect(ctx, r, `
-		SELECT trunc(spent, least(0, 3 - length(spent::text)))::bigint, sum(days)::bigint, sum(refused)::bigint FROM (
+		SELECT trunc(spent::numeric, least(0, 3 - length(spent::text)))::bigint, sum(days)::bigint, sum(refused)::bigint FROM (
 			SELECT spent, count(*) AS days, count(*) FILTER (WHERE refused) AS refused FROM (
-				SELECT greatest(sum(spent - refunded), 0) AS spent, bool_or(refused > 0) AS refused
-				FROM cnpj_ratelimit.daily_usage WHERE `+inDays+` AND plan = @plan GROUP BY day, user_id
+				SELECT greatest(sum((spent - refunded)::float8), 0)::bigint AS spent, bool_or(refused > 0) AS refused
+				FROM (SELECT * FROM cnpj_ratelimit.daily_usage WHERE `+inDays+` AND plan = @plan ORDER BY day, user_id) usage
+				GROUP BY day, user_id
 			) days GROUP BY spent
 		) amounts GROUP BY 1 ORDER BY 1`, args, pgx.RowToStructByPos[Share])
 }

@@ -71,7 +71,7 @@ func summaryStatements() []string {
 		INSERT INTO cnpj_ratelimit.day_leaders (limiter, day, ranked_by, key, hits, shadow_hits, clients, cutoff)
 		SELECT @limiter, @day::timestamptz, '`+by+`', leaders.*, CASE WHEN count(*) OVER () = @leaders THEN min(hits) OVER () ELSE 0 END
 		FROM (
-			SELECT `+c.text+`, sum(hits) AS hits, `+sumShadow+`, array_agg(DISTINCT `+clientHash+`)
+			SELECT `+c.text+`(`+by+`), `+sumHits+`, array_agg(DISTINCT `+clientHash+`)
 			FROM `+eventsOfDay+` AND `+by+` IS NOT NULL GROUP BY `+by+` ORDER BY 2 DESC LIMIT @leaders
 		) leaders`)
 	}

@@ -43,7 +43,7 @@ func TestSummariesGiveTheAnswersOfTheEvents(t *testing.T) {
 						scalar(t, c.pg, fmt.Sprintf(`SELECT '[' || coalesce(string_agg(concat_ws(' ', '{' || k, h, s, c || '}'), ' '), '') || ']' FROM (
 						SELECT regexp_replace(%[1]s::text, '(.)/32', '\1') k, sum(hits) h, sum(hits * shadow::int) s, count(DISTINCT coalesce(user_id, ip::text)) c
 						FROM cnpj_ratelimit.throttle_events WHERE limiter = 'default' AND %[1]s IS NOT NULL
-						AND occurred_at >= '%s' AND occurred_at < '%s' GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT %d) top`,
+						AND occurred_at >= '%[2]s' AND occurred_at < '%[3]s' GROUP BY %[1]s ORDER BY 2 DESC, %[1]s LIMIT %[4]d) top`,
 							by, since.Format(time.RFC3339), until.Format(time.RFC3339), limit)))
 				}
 			}

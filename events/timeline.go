@@ -62,7 +62,7 @@ func (r *Reader) Timeline(ctx context.Context, f Filter, zone *time.Location) ([
 		} else {
 			rows += inPeriod
 		}
-		return query(s, `SELECT width_bucket(occurred_at, @starts::timestamptz[]) - 1, layer, shadow, sum(hits)::bigint
+		return query(s, `SELECT width_bucket(occurred_at, @starts::timestamptz[]) - 1, layer, shadow, sum(hits::float8)::bigint
 			FROM (`+rows+`) refusals GROUP BY 1, 2, 3`, args, pgx.RowToStructByPos[cell])
 	})
 	if err != nil {

@@ -21,18 +21,19 @@ type Ranked struct {
 	Clients int64 `json:"clients"`
 }
 
-// rankable gives each column's value as text, and the type to read that back as.
+// rankable gives the function that spells each column's value, and the type to read that back as.
 var rankable = map[string]struct{ text, sqlType string }{
-	"ip":         {`abbrev(ip) COLLATE "C"`, "inet"},
-	"path":       {"path", "text"},
-	"route":      {"route", "text"},
-	"plan":       {"plan", "text"},
-	"user_id":    {"user_id", "text"},
-	"visitor_id": {"visitor_id", "text"},
+	"ip":         {"abbrev", "inet"},
+	"path":       {"text", "text"},
+	"route":      {"text", "text"},
+	"plan":       {"text", "text"},
+	"user_id":    {"text", "text"},
+	"visitor_id": {"text", "text"},
 }
 
 const (
-	sumShadow = "coalesce(sum(hits) FILTER (WHERE shadow), 0)"
+	// A sum of floats is exact up to 2^53, and several times cheaper than the numeric sum of bigints.
+	sumHits = "coalesce(sum(hits::float8), 0) AS hits, coalesce(sum(hits::float8) FILTER (WHERE shadow), 0) AS shadow_hits"
 	// 64 bits tell clients apart, and are quicker to compare than text.
 	clientHash = "coalesce(hashtextextended(user_id, 0), hashinetextended(ip, 1))"
 )
@@ -76,12 +77,13 @@ func (k ranking) events(period string) string {
 
 func (k ranking) fromEvents() ([]Ranked, error) {
 	top, err := query(k.snapshot, `
-		SELECT `+rankable[k.by].text+`, sum(hits)::bigint, `+sumShadow+`::bigint, 0
-		FROM `+k.events(inPeriod)+` GROUP BY `+k.by+` ORDER BY 2 DESC, 1 LIMIT @limit`, k.args, pgx.RowToStructByPos[Ranked])
+		SELECT `+rankable[k.by].text+`(value), hits::bigint, shadow_hits::bigint, 0 FROM (
+			SELECT `+k.by+` AS value, `+sumHits+` FROM `+k.events(inPeriod)+` GROUP BY 1 ORDER BY hits DESC, value LIMIT @limit
+		) top ORDER BY hits DESC, value`, k.args, pgx.RowToStructByPos[Ranked])
 	if err != nil {
 		return nil, err
 	}
-	return top, k.countClients(top, k.clientsIn(inPeriod))
+	return top, k.countClients(top, inPeriod, "")
 }
 
 // fromSummaries ranks the days' leaders. A value that is not among a day's
@@ -103,51 +105,54 @@ func (k ranking) fromSummaries(c coverage, limit int) (top []Ranked, proven bool
 	k.args["cut_days"], k.args["cutoffs"] = cut[0].Days, cut[0].Sum
 
 	// The few events of a value on the days when it was no leader.
-	leftOut := `
-		SELECT e.* FROM unnest(@cut_days::timestamptz[]) AS cut (start), LATERAL (
-			SELECT hits, shadow, user_id, ip FROM cnpj_ratelimit.throttle_events
-			WHERE limiter = @limiter AND ` + k.by + ` = wanted.key::` + column.sqlType + `
-				AND occurred_at >= start AND occurred_at < start + interval '24 hours' OFFSET 0
-		) e WHERE start <> ALL (ARRAY(SELECT day FROM ` + leaders + ` AND key = wanted.key))`
+	leftOut := `(
+		SELECT unnest(@cut_days::timestamptz[]) EXCEPT SELECT day FROM ` + leaders + ` AND key = wanted.key
+	) cut (start), LATERAL (
+		SELECT hits, shadow, user_id, ip FROM cnpj_ratelimit.throttle_events
+		WHERE limiter = @limiter AND ` + k.by + ` = wanted.key::` + column.sqlType + `
+			AND occurred_at >= start AND occurred_at < start + interval '24 hours' OFFSET 0
+	) left_out`
 
 	top, err = query(k.snapshot, `
-		WITH wanted AS (
-			SELECT key, sum(hits) AS hits, sum(shadow_hits) AS shadow_hits, sum(hits - cutoff) + @cutoffs::bigint AS bound FROM (
-				SELECT key, hits, shadow_hits, cutoff FROM `+leaders+`
+		WITH wanted AS (SELECT *, `+column.text+`(value) AS key FROM (
+			SELECT value, sum(hits) AS hits, sum(shadow_hits) AS shadow_hits, sum(hits - cutoff) + @cutoffs::bigint AS bound FROM (
+				SELECT key::`+column.sqlType+`, hits::float8, shadow_hits::float8, cutoff::float8 FROM `+leaders+`
 				UNION ALL
-				SELECT `+column.text+`, hits, CASE WHEN shadow THEN hits ELSE 0 END, 0 FROM `+k.events(c.gaps)+`
-			) known GROUP BY key ORDER BY bound DESC, key LIMIT @candidates
-		)
+				SELECT `+k.by+`, hits::float8, CASE WHEN shadow THEN hits::float8 ELSE 0 END, 0::float8 FROM `+k.events(c.gaps)+`
+			) known (value, hits, shadow_hits, cutoff) GROUP BY value ORDER BY bound DESC, value LIMIT @candidates
+		) candidates)
 		SELECT key, (wanted.hits + rest.hits)::bigint, (wanted.shadow_hits + rest.shadow_hits)::bigint, 0
-		FROM wanted, LATERAL (SELECT coalesce(sum(hits), 0) AS hits, `+sumShadow+` AS shadow_hits FROM (`+leftOut+`) e) rest
+		FROM wanted, LATERAL (SELECT `+sumHits+` FROM `+leftOut+`) rest
 		WHERE @cutoffs::bigint = 0 OR wanted.hits + rest.hits >
 			(SELECT CASE WHEN count(*) = @candidates THEN min(bound) ELSE @cutoffs::bigint END FROM wanted)
-		ORDER BY 2 DESC, 1 LIMIT @limit`, k.args, pgx.RowToStructByPos[Ranked])
+		ORDER BY 2 DESC, value LIMIT @limit`, k.args, pgx.RowToStructByPos[Ranked])
 	if err != nil || len(top) < limit && cut[0].Sum > 0 {
 		return nil, false, err
 	}
-	return top, true, k.countClients(top, k.clientsIn(c.gaps)+`
-		UNION ALL SELECT array_position(@keys::text[], key), unnest(clients) FROM `+leaders+` AND key = ANY (@keys::text[])
-		UNION ALL SELECT place::int, `+clientHash+` FROM unnest(@keys::text[]) WITH ORDINALITY AS wanted (key, place), LATERAL (`+leftOut+`) e`)
+	return top, true, k.countClients(top, c.gaps, `
+		UNION ALL SELECT unnest(clients) FROM `+leaders+` AND key = wanted.key
+		UNION ALL SELECT `+clientHash+` FROM `+leftOut)
 }
 
-func (k ranking) clientsIn(period string) string {
-	keys := "@keys::text[]::" + rankable[k.by].sqlType + "[]"
-	return "SELECT array_position(" + keys + ", " + k.by + "), " + clientHash + " FROM " + k.events(period) + " AND " + k.by + " = ANY (" + keys + ")"
-}
-
-// countClients fills in Clients, from a query for places in top and the hashes of their clients.
-func (k ranking) countClients(top []Ranked, pairs string) error {
+// countClients fills in Clients, from the events of a period and any further
+// hashes that a UNION finds for wanted.key.
+func (k ranking) countClients(top []Ranked, period, union string) error {
 	keys := make([]string, len(top))
 	for i := range top {
 		keys[i] = top[i].Key
 	}
 	k.args["keys"] = keys
+	sqlType := rankable[k.by].sqlType
 	counts, err := query(k.snapshot, `
-		SELECT place, count(client) FROM (SELECT DISTINCT * FROM (`+pairs+`) pairs (place, client)) pairs GROUP BY place`,
-		k.args, pgx.RowToStructByPos[struct{ Place, Clients int64 }])
-	for _, c := range counts {
-		top[c.Place-1].Clients = c.Clients
+		WITH found AS MATERIALIZED (
+			SELECT `+k.by+` AS value, array_agg(`+clientHash+`) AS clients
+			FROM `+k.events(period)+` AND `+k.by+` = ANY (@keys::`+sqlType+`[]) GROUP BY 1
+		)
+		SELECT (SELECT count(DISTINCT client) FROM (SELECT unnest(found.clients) `+union+`) hashes (client))
+		FROM unnest(@keys::text[]) WITH ORDINALITY AS wanted (key, place) LEFT JOIN found ON value = key::`+sqlType+`
+		ORDER BY place`, k.args, pgx.RowTo[int64])
+	for i := range counts {
+		top[i].Clients = counts[i]
 	}
 	return err
 }

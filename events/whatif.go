@@ -26,19 +26,20 @@ type Outcome struct {
 const whatIf = `
 WITH days AS (
 	SELECT user_id,
-		sum(admitted) FILTER (WHERE mine)::float8 AS admitted,
-		sum(refused) FILTER (WHERE mine)::float8 AS refused,
-		sum(spent - refunded) FILTER (WHERE mine)::float8 AS spent,
-		coalesce(sum(spent - refunded) FILTER (WHERE NOT mine), 0)::float8 AS spent_elsewhere,
-		sum(spent)::float8 AS peak,
+		sum(admitted::float8) FILTER (WHERE mine) AS admitted,
+		sum(refused::float8) FILTER (WHERE mine) AS refused,
+		sum(net) FILTER (WHERE mine) AS spent,
+		coalesce(sum(net) FILTER (WHERE NOT mine), 0) AS spent_elsewhere,
+		sum(spent::float8) AS peak,
 		bool_or(uneven) FILTER (WHERE mine) OR bool_or(shadow) <> bool_and(shadow) AS uneven,
 		min(ceiling) FILTER (WHERE mine AND refused > 0) AS refused_at,
 		max(ceiling) FILTER (WHERE mine) AS ceiling,
 		max(ceiling) FILTER (WHERE NOT mine) AS ceiling_elsewhere,
 		count(*) AS parts
 	FROM (
-		SELECT *, plan = @plan AS mine, CASE WHEN daily_limit < 0 THEN 'infinity' ELSE daily_limit::float8 END AS ceiling
-		FROM cnpj_ratelimit.daily_usage WHERE ` + inDays + `
+		SELECT *, plan = @plan AS mine, (spent - refunded)::float8 AS net,
+			CASE WHEN daily_limit < 0 THEN 'infinity' ELSE daily_limit::float8 END AS ceiling
+		FROM cnpj_ratelimit.daily_usage WHERE ` + inDays + ` ORDER BY day, user_id
 	) usage GROUP BY day, user_id HAVING bool_or(mine)
 ), rooms AS (
 	SELECT *, greatest(0, @limit::float8 - CASE WHEN ceiling_elsewhere < ceiling THEN spent_elsewhere ELSE 0 END) AS room,
