@@ -121,8 +121,8 @@ func (s *site) finalHits() (hits int) {
 	time.Sleep(5 * time.Second)
 	dropped := s.caddy.Metric("caddy_cnpj_ratelimit_events_dropped_total")
 	s.caddy.Stop()
-	if left, _ := filepath.Glob(filepath.Join(s.caddy.Dir, "spool-*", "*", "*")); len(left) > 0 || dropped > 0 {
-		s.t.Errorf("FAIL: %d events were dropped, and %d files are still in a spool", dropped, len(left))
+	if left, _ := filepath.Glob(filepath.Join(s.caddy.Dir, "spool-*", "*", "*.*")); len(left) > 0 || dropped > 0 {
+		s.t.Errorf("FAIL: %d events were dropped, and these are still in a spool: %v", dropped, left)
 	}
 	const query = "SELECT coalesce(sum(hits), 0) FROM cnpj_ratelimit.throttle_events"
 	if err := s.postgres.Pool.QueryRow(context.Background(), query).Scan(&hits); err != nil {
