@@ -1,10 +1,12 @@
 package cnpjratelimit
 
 import (
+	"context"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyevents"
 	"go.uber.org/zap"
 )
 
@@ -39,18 +41,36 @@ func loadApp(ctx caddy.Context) (*App, error) {
 	return app.(*App), nil
 }
 
-// Provision registers the metrics.
+// Provision registers the metrics, and asks to hear when the load has succeeded.
 func (a *App) Provision(ctx caddy.Context) error {
 	a.limiters, a.log = map[string]*limiter{}, ctx.Logger()
+	bus, err := ctx.App("events")
+	if err != nil {
+		return err
+	}
+	if err := bus.(*caddyevents.App).On("started", loadedHook{a}); err != nil {
+		return err
+	}
 	return registerMetrics(ctx.GetMetricsRegistry(), a)
 }
 
 // Start connects in the background, so Caddy starts while a server is down.
 func (a *App) Start() error {
 	for _, l := range a.limiters {
-		l.start(a.log)
+		l.start()
 	}
 	a.started.Store(true)
+	return nil
+}
+
+// loadedHook runs once every app has started. Until then the load may still
+// fail, so nothing that the old configuration uses may change.
+type loadedHook struct{ app *App }
+
+func (h loadedHook) Handle(context.Context, caddy.Event) error {
+	for _, l := range h.app.limiters {
+		l.takeOver(h.app.log)
+	}
 	return nil
 }
 

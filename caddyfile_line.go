@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -39,7 +40,7 @@ func (l line) apply(g grammar) error {
 		if g == nil {
 			return l.errorf("%s takes no block", l.Text)
 		} else if !known {
-			return inner.errorf("unknown setting %q in %s; choose from %s", inner.Text, l.Text, strings.Join(slices.Sorted(maps.Keys(g)), ", "))
+			return inner.errorf("unknown setting%s in %s; choose from %s", quoteIfWord(inner.Text), l.Text, strings.Join(slices.Sorted(maps.Keys(g)), ", "))
 		}
 		if slices.Contains(inner.args, "") {
 			return inner.errorf("%s: a value is empty; if it comes from a variable, set that", inner.Text)
@@ -53,6 +54,16 @@ func (l line) apply(g grammar) error {
 		}
 	}
 	return nil
+}
+
+var wordPattern = regexp.MustCompile(`^[A-Za-z_-]{1,20}$`)
+
+// quoteIfWord keeps a URL or a secret that stands on a line of its own out of the error.
+func quoteIfWord(text string) string {
+	if wordPattern.MatchString(text) {
+		return ` "` + text + `"`
+	}
+	return ""
 }
 
 // errorf adds the file, the line and the chain of imports.

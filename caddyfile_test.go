@@ -34,7 +34,7 @@ func validate(config []byte) error {
 }
 
 func TestCaddyfilesAdaptToTheirGoldenJSON(t *testing.T) {
-	t.Setenv("SECRET", "a secret")
+	t.Setenv("SECRET", "{a secret in braces}")
 	paths, err := filepath.Glob("testdata/adapt/*.caddyfile")
 	if err != nil || len(paths) == 0 {
 		t.Fatal("no Caddyfiles", err)
@@ -96,6 +96,16 @@ var syntaxMistakes = map[string]string{
 	"name a/b #":                                 "is not a name",
 	"name a { #|b|}":                             "name takes no block",
 	"postgres hunter2|postgres hunter2 #":        "given twice",
+	"redis {|redis://:hunter2@host #|}":          "unknown setting in redis",
+	"burst {|escalate 1 1h #|}":                  "above 1",
+	"burst {|escalate NaN 1h #|}":                "above 1",
+	"burst {|escalate 2 60 #|}":                  "with its unit",
+	"burst {|key id #|}":                         "choose from ip, user",
+	"monthly {|limit anon 5 #|}":                 "only burst limits them",
+	"cost /a 1.5 #":                              "is not a cost",
+	"cost /a/ 1|cost /a/* 2 #":                   "given twice",
+	"refund 5xx,404 #":                           "with spaces between",
+	"events {|retention 90 #|}":                  "with its unit",
 	"redis hunter2 hunter2 #":                    "one value",
 	"redis x {|on_error open #|}":                "choose from local, allow, deny",
 	"internal_secret hunter2 hunter2 #":          "add a second line",
@@ -134,18 +144,22 @@ func TestSyntaxMistakesGiveTheLineAndARemedy(t *testing.T) {
 
 func TestJSONMistakesNameTheLimiterAndTheSetting(t *testing.T) {
 	for settings, want := range map[string]string{
-		`"burst": {"window": 60}`:                            `limiter "default": burst: window: 60ns is out of range`,
-		`"burst": {"limits": {"anon": -1}}`:                  "is not a limit",
-		`"burst": {"limits": {"pro": 1, "Pro": 2}}`:          `burst: limit: the plan "pro" is given twice`,
-		`"auth": {}, "auth_prefixes": ["login"]`:             "auth_prefixes: the prefix",
-		`"auth": {}, "redis": {}`:                            "redis: url: the value is missing",
-		`"auth": {}, "redis": {"url": "x", "on_error": "y"}`: "redis: on_error: unknown value",
-		`"auth": {}, "internal_secrets": [{"secret": ""}]`:   "internal_secret: the value is missing",
-		`"auth": {}, "jwt": {"secrets": ["{ENV.X}"]}`:        "jwt: secret: unknown placeholder",
-		`"auth": {}, "jwt": {}`:                              "jwt: give exactly one",
-		`"auth": {}, "api_key": {}`:                          "api_key: no key would be known",
-		`"auth": {}, "events": {"sink": "postgres"}`:         "events: sink: there is no database",
-		`"auth": {}, "name": ".."`:                           "is not a name",
+		`"burst": {"window": 60}`:                                               `limiter "default": burst: window: 60ns is out of range`,
+		`"burst": {"limits": {"anon": -1}}`:                                     "is not a limit",
+		`"burst": {"limits": {"pro": 1, "Pro": 2}}`:                             `burst: limit: the plan "pro" is given twice`,
+		`"auth": {}, "auth_prefixes": ["login"]`:                                "auth_prefixes: the prefix",
+		`"auth": {}, "redis": {}`:                                               "redis: url: the value is missing",
+		`"auth": {}, "redis": {"url": "x", "on_error": "y"}`:                    "redis: on_error: unknown value",
+		`"auth": {}, "internal_secrets": [{"secret": ""}]`:                      "internal_secret: the value is missing",
+		`"auth": {}, "jwt": {"secrets": ["{ENV.X}"]}`:                           "jwt: secret: unknown placeholder",
+		`"auth": {}, "refunds": ["5xx"]`:                                        "they concern quotas",
+		`"burst": {"key": "user"}`:                                              "burst: key user: it counts users",
+		`"burst": {"cooldown": 0, "escalate": {"factor": 2, "max": "1h"}}`:      "burst: escalate: it lengthens the cooldown",
+		`"auth": {}, "redis": {"url": "redis+cluster://x", "key_prefix": "a}"}`: "key_prefix: on Redis Cluster",
+		`"auth": {}, "jwt": {}`:                                                 "jwt: give exactly one",
+		`"auth": {}, "api_key": {}`:                                             "api_key: no key would be known",
+		`"auth": {}, "events": {"sink": "postgres"}`:                            "events: sink: there is no database",
+		`"auth": {}, "name": ".."`:                                              "is not a name",
 	} {
 		err := validate([]byte(`{"apps": {"http": {"servers": {"s": {"listen": [":8080"], "routes": [{"handle": [
 			{"handler": "cnpj_ratelimit", ` + settings + `}]}]}}}}}`))

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -18,7 +19,8 @@ func (s *step) identify(r *http.Request) {
 	s.addr, s.ipKey = subject.ParseIP(ip)
 	s.limiter.warnOfAddress(r, s.ipKey)
 
-	s.who = s.limiter.resolver.Identify(s.now, r.Header, s.ipKey)
+	s.who = s.limiter.resolver.Identify(time.Now(), r.Header, s.ipKey)
+	s.now = time.Now()
 	if slices.ContainsFunc(s.matches, func(m layers.Match) bool { return m.Layer.IsQuota() && !m.Shadow }) {
 		s.limiter.resolver.MaskMalformed(r.Header)
 	}
@@ -33,7 +35,7 @@ func (l *limiter) warnOfAddress(r *http.Request, ipKey string) {
 		return
 	}
 	forwarded := r.Header["X-Forwarded-For"] != nil || r.Header["Cf-Connecting-Ip"] != nil
-	if forwarded && trustsNoProxy(r) && l.once.Due("no trusted proxy") {
+	if forwarded && !l.warnedOfProxy.Load() && trustsNoProxy(r) && !l.warnedOfProxy.Swap(true) {
 		l.log.Warn("a request has X-Forwarded-For or CF-Connecting-IP, but the server trusts no proxy; " +
 			"if one stands in front, all visitors share its limits until you set trusted_proxies")
 	}

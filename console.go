@@ -83,9 +83,9 @@ func (c *Console) provision(ctx caddy.Context, name string) error {
 
 // ServeHTTP answers every request that reaches it.
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
-	if _, sent := asSent(r); r.URL.Path == "" || r.URL.Path == "/" && !strings.HasSuffix(sent, "/") {
+	if _, sent := asSent(r); r.URL.Path == "" || r.URL.Path == "/" && !strings.HasSuffix(sent.Path, "/") {
 		// The pages' relative links need the slash after the prefix.
-		w.Header().Set("Location", "./"+(&url.URL{Path: path.Base(sent) + "/", RawQuery: r.URL.RawQuery}).RequestURI())
+		w.Header().Set("Location", "./"+(&url.URL{Path: path.Base(sent.Path) + "/", RawQuery: r.URL.RawQuery}).RequestURI())
 		w.WriteHeader(http.StatusTemporaryRedirect)
 		return nil
 	}

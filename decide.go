@@ -1,6 +1,7 @@
 package cnpjratelimit
 
 import (
+	"slices"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
@@ -27,7 +28,8 @@ func (s *step) decide() (err error) {
 
 // refuseKeyFlood stops an address that guesses at API keys. No store counts that.
 func (s *step) refuseKeyFlood() {
-	rule := &layers.Rule{Layer: keyFloodLayer, Message: "Too many unknown API keys. Wait a moment.", Shadow: !s.enforced()}
+	enforced := slices.ContainsFunc(s.matches, func(m layers.Match) bool { return !m.Shadow })
+	rule := &layers.Rule{Layer: keyFloodLayer, Message: "Too many unknown API keys. Wait a moment.", Shadow: !enforced}
 	refusal := &s.decision.Status
 	if rule.Shadow {
 		refusal = &s.decision.Shadowed
@@ -78,8 +80,9 @@ func (s *step) inStore(req *layers.Request) (layers.Decision, error) {
 // inOutage never goes back to Redis, which may have charged the request already.
 func (s *step) inOutage(req *layers.Request, cause error) (layers.Decision, error) {
 	l := s.limiter
+	enforced := slices.ContainsFunc(req.Matches, func(m layers.Match) bool { return !m.Shadow && req.Counts(m.Rule) })
 	switch onError := l.settings.redis.onError; {
-	case onError == onErrorDeny && s.enforced():
+	case onError == onErrorDeny && enforced:
 		l.countUndecided(req, resultUnavailable)
 		return layers.Decision{Plan: req.Plan}, cause
 	case onError != onErrorLocal:

@@ -3,6 +3,7 @@ package cnpjratelimit
 import (
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -31,6 +32,9 @@ type journal struct {
 	log    *zap.Logger
 	once   logs.Sparing
 	counts events.Counts
+	// lastResolver passes on its answers, which may be all there is in an outage.
+	lastResolver  atomic.Pointer[subject.Resolver]
+	warnedOfProxy atomic.Bool
 }
 
 func newLimiter(a *App, name string, settings shared) (l *limiter, err error) {
@@ -60,7 +64,11 @@ func newLimiter(a *App, name string, settings shared) (l *limiter, err error) {
 	}
 
 	l.resolver, err = acquire(a, []any{name, settings.subject}, func() (*subject.Resolver, error) {
-		return subject.New(settings.subject, l.log, func(reason string) { rejectedTokens.WithLabelValues(name, reason).Inc() })
+		r, err := subject.New(settings.subject, l.log, func(reason string) { rejectedTokens.WithLabelValues(name, reason).Inc() })
+		if last := l.lastResolver.Load(); err == nil && last != nil {
+			r.Inherit(last)
+		}
+		return r, err
 	}, (*subject.Resolver).Close)
 	return l, err
 }
@@ -93,14 +101,21 @@ func (l *limiter) warnOfPlan(name string) {
 	}
 }
 
-func (l *limiter) start(log *zap.Logger) {
-	l.relay.Follow(log)
+func (l *limiter) start() {
 	l.store.Start()
 	l.resolver.Start()
+	for _, h := range l.handlers {
+		h.reporter.recorder.Start()
+	}
+}
+
+// takeOver applies this configuration to what it shares with the last one.
+func (l *limiter) takeOver(log *zap.Logger) {
+	l.relay.Follow(log)
+	l.lastResolver.Store(l.resolver)
 	told := map[string]bool{}
 	for _, h := range l.handlers {
 		h.reporter.recorder.Retain(l.name, l.retention())
-		h.reporter.recorder.Start()
 		if summary := h.summary(); !told[summary.String()] {
 			told[summary.String()] = true
 			l.log.Info("limits in force", summary.fields()...)

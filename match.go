@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
+	"net/url"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -13,8 +14,8 @@ import (
 
 // match returns the layers that are still to count a request.
 func (h *Handler) match(r *http.Request, visit *visit) []layers.Match {
-	method, sentPath := asSent(r)
-	path := layers.ReadPath(sentPath)
+	method, target := asSent(r)
+	path := layers.ReadPath(target)
 	matches := h.policy.Match(path)
 	if len(matches) == 0 || method == http.MethodOptions && h.isPreflight(r) {
 		return nil
@@ -24,12 +25,12 @@ func (h *Handler) match(r *http.Request, visit *visit) []layers.Match {
 	})
 }
 
-// asSent returns the method and the decoded path from before any rewrite.
-func asSent(r *http.Request) (method, path string) {
+// asSent returns the method and the URL from before any rewrite.
+func asSent(r *http.Request) (method string, target *url.URL) {
 	if sent, ok := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request); ok {
-		return sent.Method, sent.URL.Path
+		return sent.Method, sent.URL
 	}
-	return r.Method, r.URL.Path
+	return r.Method, r.URL
 }
 
 // isPreflight is strict, or OPTIONS would be a free way into an app that

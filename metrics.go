@@ -110,26 +110,29 @@ func registerMetrics(registry prometheus.Registerer, app *App) (err error) {
 // countDecision counts a refusal under the layer that is reported, and a
 // request that is let in under each layer that charged it.
 func (l *limiter) countDecision(d *layers.Decision, matches []layers.Match) {
-	count := func(rule *layers.Rule, result string) {
-		if rule.Shadow {
-			result = "shadow_" + result
-		}
-		decisions.WithLabelValues(l.name, string(rule.Layer), d.Plan, result).Inc()
-	}
 	if d.Refused {
-		count(d.Rule, resultRefused)
+		l.count(d.Rule, d.Plan, resultRefused)
 	} else if d.Shadowed.Refused {
-		count(d.Shadowed.Rule, resultRefused)
+		l.count(d.Shadowed.Rule, d.Plan, resultRefused)
 	}
 	for _, match := range matches {
 		if counted, _ := d.Verdict(match.Rule); counted && d.Admits(match.Rule) {
-			count(match.Rule, resultAllowed)
+			l.count(match.Rule, d.Plan, resultAllowed)
 		}
 	}
 }
 
 func (l *limiter) countUndecided(req *layers.Request, result string) {
 	for _, match := range req.Matches {
-		decisions.WithLabelValues(l.name, string(match.Layer), req.Plan, result).Inc()
+		if req.Counts(match.Rule) {
+			l.count(match.Rule, req.Plan, result)
+		}
 	}
+}
+
+func (l *limiter) count(rule *layers.Rule, plan, result string) {
+	if rule.Shadow {
+		result = "shadow_" + result
+	}
+	decisions.WithLabelValues(l.name, string(rule.Layer), plan, result).Inc()
 }

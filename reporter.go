@@ -52,7 +52,7 @@ func newReporter(a *App, l *limiter, settings Events) (reporter, error) {
 }
 
 func (rp *reporter) report(r *http.Request, s *step, refusal *layers.Status) {
-	method, path := asSent(r)
+	method, target := asSent(r)
 	rp.recorder.Record(events.Event{
 		OccurredAt: s.now,
 		Limiter:    rp.limiter,
@@ -62,7 +62,7 @@ func (rp *reporter) report(r *http.Request, s *step, refusal *layers.Status) {
 		IP:         s.addr,
 		Host:       r.Host,
 		Method:     method,
-		Path:       path,
+		Path:       target.Path,
 		Route:      refusal.Route,
 		VisitorID:  rp.visitor(r),
 		Shadow:     refusal.Shadow,

@@ -27,11 +27,6 @@ type step struct {
 	usage events.Usage
 }
 
-// enforced reports whether any of the step's layers may refuse.
-func (s *step) enforced() bool {
-	return slices.ContainsFunc(s.matches, func(m layers.Match) bool { return !m.Shadow })
-}
-
 // account puts the decision in the metrics, and in daily_usage, which also
 // hears of unlimited plans so that the owner can try a limit on them.
 func (s *step) account() {

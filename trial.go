@@ -15,7 +15,8 @@ import (
 
 // trial is the request that `check --path` explains.
 type trial struct {
-	path, key, token, ipKey string
+	target            *url.URL
+	key, token, ipKey string
 }
 
 // newTrial returns nil if there is no path.
@@ -34,7 +35,7 @@ func newTrial(target, key, token, ip string) (*trial, error) {
 	if ipKey == "" {
 		return nil, fmt.Errorf("--ip: %q is not an IP address", ip)
 	}
-	return &trial{u.Path, strings.TrimSpace(key), strings.TrimSpace(token), ipKey}, nil
+	return &trial{u, strings.TrimSpace(key), strings.TrimSpace(token), ipKey}, nil
 }
 
 // explain covers every handler of the limiter, since a path alone does not say which site it is for.
@@ -46,21 +47,21 @@ func (t *trial) explain(c *checkup, l *limiter) {
 	who := l.resolver.Identify(now, header, t.ipKey)
 	plan, err := l.planOf(now, who)
 	if err != nil {
-		c.line("request", "%s is user %q, whose plan cannot be read: %v", t.path, who.User, err)
+		c.line("request", "%s is user %q, whose plan cannot be read: %v", t.target.EscapedPath(), who.User, err)
 		return
 	}
 	switch {
 	case who.User != "":
-		c.line("request", "%s is user %q, plan %s", t.path, who.User, plan)
+		c.line("request", "%s is user %q, plan %s", t.target.EscapedPath(), who.User, plan)
 	case t.key != "" || t.token != "":
-		c.line("request", "%s is anonymous, plan anon: its credential leads to no user", t.path)
+		c.line("request", "%s is anonymous, plan anon: its credential leads to no user", t.target.EscapedPath())
 	default:
-		c.line("request", "%s is anonymous, plan anon", t.path)
+		c.line("request", "%s is anonymous, plan anon", t.target.EscapedPath())
 	}
 
 	var lines []string
 	for _, h := range l.handlers {
-		for _, match := range h.policy.Match(layers.ReadPath(t.path)) {
+		for _, match := range h.policy.Match(layers.ReadPath(t.target)) {
 			req := layers.Request{Matches: []layers.Match{match}, User: who.User, IP: t.ipKey, Plan: plan}
 			if line := layerName(match.Rule) + ": " + explainMatch(now, l.store, req); !slices.Contains(lines, line) {
 				lines = append(lines, line)

@@ -166,7 +166,10 @@ func checkDuration(d *caddy.Duration, mayBeZero bool) error {
 	return nil
 }
 
-var leftoverPlaceholder = regexp.MustCompile(`^\{.*\}$|\{(env|file|http)\.`)
+var (
+	knownPlaceholder = regexp.MustCompile(`\{(env\.|file\.|system\.)[^{}]+\}`)
+	otherPlaceholder = regexp.MustCompile(`^\{.*\}$|\{(env|file|http)\.`)
+)
 
 // resolve fills in {env.*} and {file.*}. Its errors do not hold the value,
 // which may be a secret.
@@ -179,7 +182,7 @@ func resolve(text string) (string, error) {
 		return "", fmt.Errorf("%w; set the variable, or check the file", err)
 	}
 	// Taken as it stands, a mistyped placeholder would be a secret that anyone can guess.
-	if leftoverPlaceholder.MatchString(value) {
+	if otherPlaceholder.MatchString(knownPlaceholder.ReplaceAllString(text, "-")) {
 		return "", errors.New("unknown placeholder; write {env.NAME} or {file./absolute/path}")
 	}
 	if value = trimSaved(value); value == "" {

@@ -64,7 +64,7 @@ func (v *visit) hasPassed(l *limiter, match layers.Match) bool {
 }
 
 func (v *visit) begin(h *Handler, matches []layers.Match) *step {
-	s := &step{handler: h, limiter: h.limiter, matches: matches, now: time.Now()}
+	s := &step{handler: h, limiter: h.limiter, matches: matches}
 	v.steps = append(v.steps, s)
 	return s
 }

@@ -36,7 +36,7 @@ func (c comparison) run(shared *lab) string {
 	subject.warmUp(l)
 	base.warmUp(l)
 
-	trips := -subject.redisTrips(l.t)
+	trips := -subject.redisTrips()
 	var a, b series
 	var ratios []float64
 	for round := range *rounds {
@@ -50,7 +50,7 @@ func (c comparison) run(shared *lab) string {
 		}
 		ratios = append(ratios, a.rates[round]/b.rates[round])
 	}
-	trips += subject.redisTrips(l.t)
+	trips += subject.redisTrips()
 
 	row := fmt.Sprintf("| %s | %.2f (%.2f–%.2f) | %.0f / %.0f | %.1f / %.1f | %s / %s | %s |",
 		c.name, median(ratios), slices.Min(ratios), slices.Max(ratios), median(a.rates), median(b.rates),

@@ -76,6 +76,7 @@ func (l *lab) env() []string {
 
 func (l *lab) caddy(lines ...string) *server {
 	s := &server{addr: testbed.FreeAddr(l.t), caddy: testbed.NewCaddy(l.t, l.env()...)}
+	s.onRedis = strings.Contains(lines[0], "redis")
 	s.caddy.Start(s.caddy.WriteFile("Caddyfile", `{
 		servers {
 			trusted_proxies static 127.0.0.1/32

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"sync"
 
@@ -13,9 +12,10 @@ import (
 
 // server is something that wrk can load.
 type server struct {
-	addr   string
-	caddy  *testbed.Caddy // nil for a peer
-	served int
+	addr    string
+	caddy   *testbed.Caddy // nil for a peer
+	onRedis bool
+	served  int
 }
 
 func (s *server) ifCaddy(format string, value any) string {
@@ -32,19 +32,11 @@ func (s *server) memory() string {
 	return strconv.Itoa(s.caddy.MemoryMB())
 }
 
-var tripsMetric = regexp.MustCompile(`caddy_cnpj_ratelimit_store_latency_seconds_count\S* (\S+)`)
-
-func (s *server) redisTrips(t testbed.T) float64 {
-	if s.caddy == nil {
+func (s *server) redisTrips() float64 {
+	if !s.onRedis {
 		return 0
 	}
-	match := tripsMetric.FindStringSubmatch(testbed.NewClient(t, s.caddy.AdminAddr).Get("/metrics").Body)
-	if match == nil {
-		return 0 // the memory store
-	}
-	trips, err := strconv.ParseFloat(match[1], 64)
-	must(t, err)
-	return trips
+	return float64(s.caddy.Metric("caddy_cnpj_ratelimit_store_latency_seconds_count"))
 }
 
 // profile takes a run of its own, since profiling slows the server.
@@ -52,7 +44,7 @@ func (r run) profile(l *lab, name string) {
 	var profile testbed.Response
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		profile = testbed.NewClient(l.t, r.caddy.AdminAddr).Get(fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", duration.Seconds()))
+		profile = testbed.NewClient(l.t, r.caddy.AdminAddr).With("Host", r.caddy.AdminAddr).Get(fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", duration.Seconds()))
 	})
 	r.wrk(l, *duration)
 	wg.Wait()

@@ -16,6 +16,21 @@ type Request struct {
 	PlanUnsure bool
 }
 
+// Counts reports whether a rule has a counter for the request. While Plan is
+// empty, it reports whether one may turn out to.
+func (req *Request) Counts(rule *Rule) bool {
+	limit, limited := rule.Limit(req.Plan)
+	owner := req.IP
+	if req.byUser(rule) {
+		owner = req.User
+	}
+	return owner != "" && (req.Plan == "" || limited && limit != Unlimited)
+}
+
+func (req *Request) byUser(rule *Rule) bool {
+	return rule.Layer.IsQuota() || rule.PerUser && req.User != ""
+}
+
 // strikeMemory is how long after a lock's end the next one is still longer.
 const strikeMemory = 10 * time.Minute
 

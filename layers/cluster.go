@@ -48,9 +48,9 @@ func (b clusterBackend) runAddressHalf(now time.Time, act action, users []check,
 			c.used -= c.Cost
 		}
 	}
-	if overcharged != nil {
-		// The refusal stands even if this fails, and the health check reports that.
-		_ = b.redisBackend.run(now, actGiveBack, []order{{checks: overcharged}})
+	// Where Redis cannot take it back, the local copy must, or the request would count there twice.
+	if back := []order{{checks: overcharged}}; overcharged != nil && b.redisBackend.run(now, actGiveBack, back) != nil {
+		b.copies.copyQuotas(now, users)
 	}
 	return err
 }

@@ -21,7 +21,7 @@ func TestAUsersKeysLieInThePlansSlot(t *testing.T) {
 	rules.burst.PerUser, rules.burst.Escalation = true, 2
 	keys, owners := keyspace{prefix: "p:", cluster: true}, map[string]string{}
 	for _, id := range []string{"42", "{", "}", "{}", "{a}", "x{a}", "{}{a}", "a}{b", "{{a}}", "ação", "a:b"} {
-		for _, c := range keys.checks(noon, Request{Matches: rules.policy().Match(ReadPath(lookup)), User: id, Plan: "free"}) {
+		for _, c := range keys.checks(noon, Request{Matches: rules.policy().Match(decoded(lookup)), User: id, Plan: "free"}) {
 			for _, key := range []string{c.counter, c.lock, c.strikes} {
 				if key != "" && (slot(key) != slot("p:uplan:"+id) || owners[key] != "") {
 					t.Errorf("the key %s of %q is in another slot, or is also that of %q", key, id, owners[key])
@@ -42,7 +42,7 @@ func TestCountsStayExactWhileSlotsMove(t *testing.T) {
 	rules := articleRules()
 	rules.daily.Limits["free"], rules.burst.Limits["free"], rules.burst.Window = MaxLimit, MaxLimit, time.Hour
 	policy := rules.policy()
-	req := Request{Matches: policy.Match(ReadPath(lookup)), User: "1", IP: "192.0.2.1"}
+	req := Request{Matches: policy.Match(decoded(lookup)), User: "1", IP: "192.0.2.1"}
 
 	var passed atomic.Int64
 	var stop atomic.Bool

@@ -39,15 +39,14 @@ func (k keyspace) planOrder(user string) order {
 func (k keyspace) checks(now time.Time, req Request) []check {
 	var checks []check
 	for _, match := range req.Matches {
-		limit, limited := match.Limit(req.Plan)
-		byUser := match.Layer.IsQuota() || match.PerUser && req.User != ""
-		if !limited || limit == Unlimited || byUser && req.User == "" || !byUser && req.IP == "" {
+		if !req.Counts(match.Rule) {
 			continue
 		}
 		if checks == nil {
 			checks = make([]check, 0, len(req.Matches))
 		}
-		checks = append(checks, check{Match: match, byUser: byUser, limit: limit, lenient: req.PlanUnsure && match.Layer.IsQuota()})
+		limit, _ := match.Limit(req.Plan)
+		checks = append(checks, check{Match: match, byUser: req.byUser(match.Rule), limit: limit, lenient: req.PlanUnsure && match.Layer.IsQuota()})
 		k.name(now, &checks[len(checks)-1], req)
 	}
 	return checks

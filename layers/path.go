@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -12,15 +13,37 @@ import (
 // Path is a request's path in the two readings that apps give it.
 type Path struct {
 	plain, cleaned string
+	// segments is set where ".." meets escapes or empty segments. Servers
+	// disagree on what it then removes, so any of them may be what is left.
+	segments []string
 }
 
-// ReadPath takes a path that has been percent-decoded once.
-func ReadPath(decoded string) Path {
-	cleaned := path.Clean(decoded)
-	if last := decoded[strings.LastIndexByte(decoded, '/')+1:]; cleaned != "/" && (last == "" || last == "." || last == "..") {
+// ReadPath takes the URL that the client sent.
+func ReadPath(u *url.URL) Path {
+	cleaned := path.Clean(u.Path)
+	if last := u.Path[strings.LastIndexByte(u.Path, '/')+1:]; cleaned != "/" && (last == "" || last == "." || last == "..") {
 		cleaned += "/"
 	}
-	return Path{plain: decoded, cleaned: strings.ToLower(cleaned)}
+	p := Path{plain: u.Path, cleaned: strings.ToLower(cleaned)}
+	if strings.Contains(u.Path, "/..") && (u.RawPath != "" || strings.Contains(u.Path, "//")) {
+		if segments := strings.Split(strings.ToLower(u.Path), "/"); slices.Contains(segments, "..") {
+			p.segments = segments
+		}
+	}
+	return p
+}
+
+// mayBecome reports whether dropping some segments would put the path under a lower-case prefix.
+func (p Path) mayBecome(prefix string) bool {
+	for _, segment := range p.segments {
+		first, rest, more := strings.Cut(prefix, "/")
+		if !more && strings.HasPrefix(segment, first) {
+			return true
+		} else if more && segment == first {
+			prefix = rest
+		}
+	}
+	return false
 }
 
 // Prefixes is a list of plain string prefixes of paths.
@@ -44,7 +67,23 @@ func (ps Prefixes) List() []string { return ps.written }
 // favour only then, so that /api/health/../cnpj/1 is exempt from nothing.
 func (ps Prefixes) Cover(p Path) bool {
 	plain, cleaned := ps.longest(p)
-	return plain != "" && cleaned != ""
+	return plain != "" && cleaned != "" && p.segments == nil
+}
+
+// route returns the prefix that puts a path under a limit, or "".
+func (ps Prefixes) route(p Path) string {
+	if plain, cleaned := ps.longest(p); plain != "" || cleaned != "" {
+		return cmp.Or(cleaned, plain)
+	}
+	return ps.possible(p)
+}
+
+// possible returns the first prefix that a path might come under, or "".
+func (ps Prefixes) possible(p Path) string {
+	if i := slices.IndexFunc(ps.lowered, p.mayBecome); i >= 0 {
+		return ps.written[i]
+	}
+	return ""
 }
 
 // longest returns the longest prefix of each reading, or "".
@@ -85,7 +124,7 @@ func (cs Costs) All() iter.Seq2[string, int64] {
 	}
 }
 
-// of returns the cost of the dearer reading.
+// of returns the cost of the dearest reading.
 func (cs Costs) of(p Path) int64 {
 	under := func(prefix string) int64 {
 		if prefix == "" {
@@ -94,5 +133,9 @@ func (cs Costs) of(p Path) int64 {
 		return cs.amounts[prefix]
 	}
 	plain, cleaned := cs.prefixes.longest(p)
-	return max(under(plain), under(cleaned))
+	cost := max(under(plain), under(cleaned))
+	if p.segments != nil {
+		cost = max(cost, 1, under(cs.prefixes.possible(p)))
+	}
+	return cost
 }

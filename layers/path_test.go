@@ -1,13 +1,17 @@
 package layers
 
 import (
+	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
 )
 
+func decoded(path string) Path { return ReadPath(&url.URL{Path: path}) }
+
 func matched(policy *Policy, path string) (layers []Layer) {
-	for _, match := range policy.Match(ReadPath(path)) {
+	for _, match := range policy.Match(decoded(path)) {
 		layers = append(layers, match.Layer)
 	}
 	return layers
@@ -41,7 +45,7 @@ func TestPathsAreReadBothWays(t *testing.T) {
 
 func TestRouteIsTheLongestPrefix(t *testing.T) {
 	policy := &Policy{Rules: []*Rule{{Layer: Burst, Prefixes: prefixes("/", "/api/Socios/", "/api/")}}}
-	if got := policy.Match(ReadPath("/api/socios/1"))[0].Route; got != "/api/Socios/" {
+	if got := policy.Match(decoded("/api/socios/1"))[0].Route; got != "/api/Socios/" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -55,8 +59,8 @@ func FuzzPath(f *testing.F) {
 		if got := matched(policy, "/api/cnpj/"+rest); !slices.Contains(got, Daily) || !slices.Contains(got, Burst) {
 			t.Errorf("%q escapes, with only %v", rest, got)
 		}
-		cleaned := ReadPath("/" + rest).cleaned
-		if ReadPath(cleaned).cleaned != cleaned || strings.Contains(cleaned, "//") || strings.Contains(cleaned, "/../") {
+		cleaned := decoded("/" + rest).cleaned
+		if decoded(cleaned).cleaned != cleaned || strings.Contains(cleaned, "//") || strings.Contains(cleaned, "/../") {
 			t.Errorf("%q is not clean", cleaned)
 		}
 	})
@@ -68,8 +72,34 @@ func TestTheLongestPrefixOfTheDearerReadingSetsTheCost(t *testing.T) {
 		"/other": 1, "/api/x": 2, "/api/search?": 5, "/api/search/cheap/1": 3, "/api/free": 0, "/api/Twin": 7,
 		"/api/search/cheap/../x": 5, "/api/search/../x": 5, "//api/SEARCH": 5, "/api/free/../x": 2, "//api/free": 1,
 	} {
-		if got := costs.of(ReadPath(path)); got != want {
+		if got := costs.of(decoded(path)); got != want {
 			t.Errorf("%s costs %d, want %d", path, got, want)
+		}
+	}
+}
+
+// Caddy's handle_path resolves ".." before it decodes, and Node does not merge slashes first.
+func TestDotSegmentsThatServersResolveDifferently(t *testing.T) {
+	rules := articleRules()
+	rules.cost(5)
+	for target, want := range map[string]string{
+		"/api/health/a%2Fb/../../cnpj/1":      "daily 1, monthly 1, burst 1, ",
+		"/api/health/%2e%2e/../../cnpj/1":     "daily 1, monthly 1, burst 1, ",
+		"/api/x/../cnpj//../1":                "daily 1, monthly 1, burst 1, ",
+		"/api/cnpj/a%2Fb/../Search":           "daily 5, monthly 5, burst 1, ",
+		"/api/auth/a%2Fb/../login":            "daily 1, monthly 1, auth 1, ",
+		"/static//../logo.png":                "",
+		"/api/health/a%2Fb/..c":               "",
+		"/api/health/../health/deep/../check": "",
+	} {
+		u, err := url.ParseRequestURI(target)
+		must(t, err)
+		got := ""
+		for _, match := range rules.policy().Match(ReadPath(u)) {
+			got += fmt.Sprintf("%s %d, ", match.Layer, match.Cost)
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", target, got, want)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package layers
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 )
@@ -35,8 +34,7 @@ func (r *Rule) SharesCounters(other Match) bool {
 func (p *Policy) Match(path Path) []Match {
 	var matches []Match
 	for _, rule := range p.Rules {
-		plain, cleaned := rule.Prefixes.longest(path)
-		match := Match{Rule: rule, Route: cmp.Or(cleaned, plain)}
+		match := Match{Rule: rule, Route: rule.Prefixes.route(path)}
 		if match.Route == "" || rule.Exempt.Cover(path) {
 			continue
 		}

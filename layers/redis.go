@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/redisurl"
 )
 
@@ -38,9 +40,10 @@ func NewRedis(opts RedisOptions) (*Store, error) {
 		return nil, errors.New("key_prefix: on Redis Cluster, braces would move keys to other slots; leave them out")
 	}
 	r := &redisBackend{
-		opts:   opts,
-		client: target.Client(max(opts.Timeout, probeTimeout), opts.Log),
-		copies: newMemory(),
+		opts:    opts,
+		client:  target.Client(max(opts.Timeout, probeTimeout), opts.Log),
+		copies:  newMemory(),
+		sparing: logs.Sparing{Every: time.Minute},
 	}
 	r.batcher.send = r.sendUnlessOut
 	r.health = newHealth(r.probe, opts.Log)
@@ -59,6 +62,7 @@ type redisBackend struct {
 	batcher batcher
 	health  *health
 	copies  *memory
+	sparing logs.Sparing
 	// failedSlot is where the probe goes, so that on Cluster it finds the node that failed.
 	failedSlot atomic.Value
 }
@@ -110,6 +114,9 @@ func (r *redisBackend) do(c call) error {
 			return err
 		}
 		err := r.batcher.do(new(c))
+		if errors.Is(err, errBusy) && r.sparing.Due("") {
+			r.opts.Log.Error("on_error applies to some requests", zap.Error(err))
+		}
 		if !r.slotIsMoving(err) {
 			return err
 		}
@@ -151,13 +158,12 @@ func (r *redisBackend) sendUnlessOut(batch []*call) {
 }
 
 // probe charges a counter that lives a millisecond. A Redis that is full or
-// read-only, or that forbids scripts, would still answer a PING.
+// read-only, or that forbids scripts or some of the keys, would still answer a PING.
 func (r *redisBackend) probe(ctx context.Context) error {
 	slot, _ := r.failedSlot.Load().(string)
-	trial := check{
-		Match: Match{Rule: new(Rule), Cost: 1}, counter: r.opts.KeyPrefix + "rl:probe" + slot, lenient: true, life: time.Millisecond,
-	}
-	c := &call{orders: []order{{checks: []check{trial}}}}
+	name := "probe" + cmp.Or(slot, "{probe}")
+	trial := check{Match: Match{Rule: new(Rule), Cost: 1}, counter: r.opts.KeyPrefix + "rl:" + name, lenient: true, life: time.Millisecond}
+	c := &call{orders: []order{{planKey: r.opts.KeyPrefix + "uplan:" + name, checks: []check{trial}}}}
 	roundTrip(ctx, r.client, []*call{c})
 	if cluster, ok := r.client.(*redis.ClusterClient); ok && c.err != nil {
 		cluster.ReloadState(ctx) // a replica may have taken over

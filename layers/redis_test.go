@@ -15,7 +15,7 @@ import (
 )
 
 func request(c client, path string) Request {
-	return Request{Matches: articleRules().policy().Match(ReadPath(path)), User: c.user, IP: c.ip, Plan: c.plan}
+	return Request{Matches: articleRules().policy().Match(decoded(path)), User: c.user, IP: c.ip, Plan: c.plan}
 }
 
 func decide(t *testing.T, store *Store, now time.Time, req Request) Decision {
@@ -164,7 +164,7 @@ func TestOnlyAnonymousRefusalsAreRepeatedAndForASecond(t *testing.T) {
 	store, trips := countingStore(t, testbed.StartRedis(t).URL, "")
 	rules := articleRules()
 	rules.burst.Limits[Anon], rules.burst.Limits["free"] = 0, 0
-	matches := rules.policy().Match(ReadPath(lookup))
+	matches := rules.policy().Match(decoded(lookup))
 	for i, c := range []struct {
 		who   client
 		after time.Duration

@@ -34,8 +34,10 @@ func repeatKeyOf(req Request) repeatKey {
 	return key
 }
 
+func (r *repeats) serve(req Request) bool { return r != nil && req.User == "" }
+
 func (r *repeats) find(now time.Time, req Request) (Decision, bool) {
-	if r == nil || req.User != "" {
+	if !r.serve(req) {
 		return Decision{}, false
 	}
 	r.mu.RLock()
@@ -49,9 +51,6 @@ func (r *repeats) find(now time.Time, req Request) (Decision, bool) {
 }
 
 func (r *repeats) keep(now, until time.Time, req Request, d Decision) {
-	if r == nil || req.User != "" {
-		return
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !now.Before(r.staleAt) {

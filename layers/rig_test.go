@@ -142,7 +142,7 @@ type outcome struct {
 }
 
 func (r *rig) send(c client, path string) (outcome, Decision) {
-	req := Request{Matches: r.policy.Match(ReadPath(path)), User: c.user, IP: c.ip, Plan: c.plan}
+	req := Request{Matches: r.policy.Match(decoded(path)), User: c.user, IP: c.ip, Plan: c.plan}
 	var d Decision
 	var err error
 	if c.plan == "" {

@@ -204,7 +204,7 @@ var scenarios = map[string]scenario{
 		steps: []step{
 			func(r *rig) {
 				for range 3 {
-					d, err := r.store.Decide(r.now, Request{Matches: r.policy.Match(ReadPath(export)), User: pro.user, Plan: "free", PlanUnsure: true})
+					d, err := r.store.Decide(r.now, Request{Matches: r.policy.Match(decoded(export)), User: pro.user, Plan: "free", PlanUnsure: true})
 					if err != nil || d.Refused {
 						r.t.Fatalf("got %+v, %v", d, err)
 					}

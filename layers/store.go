@@ -44,7 +44,7 @@ func (s *Store) Decide(now time.Time, req Request) (Decision, error) {
 		return Decision{}, err
 	}
 	d := s.decision(now, &orders[0])
-	if d.Refused {
+	if d.Refused && s.repeats.serve(req) {
 		// The wait was measured when the order ran, and a repeat must not understate it.
 		s.repeats.keep(now, d.ResetAt, req, s.decision(now.Add(time.Since(began)), &orders[0]))
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"hash/maphash"
 	"net/http"
 	"time"
 
@@ -15,9 +16,10 @@ import (
 const MaxKeyMisses = 30
 
 const (
-	missWindow   = time.Minute
-	maxKnownKeys = 1_000_000
-	maxMisses    = 100_000
+	missWindow    = time.Minute
+	newKeysAtOnce = 4
+	maxKnownKeys  = 1_000_000
+	maxMisses     = 100_000
 )
 
 // APIKeyOptions say how API keys lead to users.
@@ -54,6 +56,9 @@ type apiKeys struct {
 	// so that no flood of guesses can push out a customer's key.
 	known, unknown *otter.Cache[fingerprint, keyAnswer]
 	misses         *otter.Cache[string, missCount]
+	// Addresses share these by their hash.
+	turns [64]chan struct{}
+	seed  maphash.Seed
 }
 
 func newAPIKeys(opts APIKeyOptions, db *database) *apiKeys {
@@ -61,10 +66,14 @@ func newAPIKeys(opts APIKeyOptions, db *database) *apiKeys {
 	k := &apiKeys{
 		opts:    opts,
 		db:      db,
+		seed:    maphash.MakeSeed(),
 		listed:  map[fingerprint]string{},
 		known:   otter.Must(&otter.Options[fingerprint, keyAnswer]{MaximumSize: maxKnownKeys}),
 		unknown: otter.Must(&otter.Options[fingerprint, keyAnswer]{MaximumSize: maxMisses}),
 		misses:  otter.Must(&otter.Options[string, missCount]{MaximumSize: maxMisses}),
+	}
+	for i := range k.turns {
+		k.turns[i] = make(chan struct{}, newKeysAtOnce)
 	}
 	for key, user := range opts.Users {
 		k.listed[sha256.Sum256([]byte(key))] = user
@@ -84,16 +93,45 @@ func (k *apiKeys) identify(now time.Time, header http.Header, ip string) Subject
 	}
 
 	last, known := k.known.GetIfPresent(id)
-	if !known {
-		last, _ = k.unknown.GetIfPresent(id)
-	}
-	if now.Before(last.staleAt) {
+	switch {
+	case now.Before(last.staleAt):
 		return Subject{User: last.user}
+	case known:
+		return Subject{User: k.lookUp(now, key, id, ip)}
 	}
-	if misses, _ := k.misses.GetIfPresent(ip); !known && misses.count >= MaxKeyMisses && now.Before(misses.until) {
-		return Subject{KeysBarredUntil: misses.until}
+	return k.tryNewKey(now, key, id, ip)
+}
+
+// tryNewKey lets an address look up only a few keys at once. A miss is known
+// only afterwards, so a flood would otherwise pass the limit and fill the pool.
+func (k *apiKeys) tryNewKey(now time.Time, key string, id fingerprint, ip string) Subject {
+	if who, settled := k.withoutLookup(now, id, ip); settled {
+		return who
+	}
+	turns := k.turns[maphash.String(k.seed, ip)%uint64(len(k.turns))]
+	select {
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
+	case <-time.After(patience):
+		return Subject{}
+	}
+	if who, settled := k.withoutLookup(now, id, ip); settled {
+		return who
 	}
 	return Subject{User: k.lookUp(now, key, id, ip)}
+}
+
+func (k *apiKeys) withoutLookup(now time.Time, id fingerprint, ip string) (who Subject, settled bool) {
+	if last, known := k.known.GetIfPresent(id); known {
+		return Subject{User: last.user}, true
+	}
+	if last, _ := k.unknown.GetIfPresent(id); now.Before(last.staleAt) {
+		return Subject{}, true
+	}
+	if misses, _ := k.misses.GetIfPresent(ip); misses.count >= MaxKeyMisses && now.Before(misses.until) {
+		return Subject{KeysBarredUntil: misses.until}, true
+	}
+	return Subject{}, false
 }
 
 func (k *apiKeys) lookUp(now time.Time, key string, id fingerprint, ip string) string {

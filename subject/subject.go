@@ -38,9 +38,10 @@ type Options struct {
 
 // Resolver finds users and plans, and remembers what it has found.
 type Resolver struct {
-	db     *database
-	keys   *apiKeys
-	tokens *tokens
+	postgres string
+	db       *database
+	keys     *apiKeys
+	tokens   *tokens
 	// Plans finds a user's plan.
 	Plans *Plans
 }
@@ -48,7 +49,7 @@ type Resolver struct {
 // New returns a resolver that has opened no connection yet. onRejectedToken is
 // told why each token that it rejects is not valid, in one of a few fixed words.
 func New(opts Options, log *zap.Logger, onRejectedToken func(reason string)) (*Resolver, error) {
-	r := new(Resolver)
+	r := &Resolver{postgres: opts.Postgres}
 	var err error
 	if opts.JWT != nil {
 		if r.tokens, err = newTokens(*opts.JWT, opts.Plans.Claim, log, onRejectedToken); err != nil {
@@ -65,6 +66,24 @@ func New(opts Options, log *zap.Logger, onRejectedToken func(reason string)) (*R
 	}
 	r.Plans = newPlans(opts.Plans, r.db)
 	return r, nil
+}
+
+// Inherit takes over what an earlier resolver has learnt, where the settings
+// that it came by are unchanged. Call it before any other method.
+func (r *Resolver) Inherit(old *Resolver) {
+	if r.tokens != nil && old.tokens != nil && r.tokens.jwks != nil && r.tokens.opts.JWKSURL == old.tokens.opts.JWKSURL {
+		r.tokens.jwks.keys.Store(old.tokens.jwks.keys.Load())
+	}
+	if r.postgres != old.postgres {
+		return
+	}
+	if r.Plans.opts.Query == old.Plans.opts.Query {
+		r.Plans.last = old.Plans.last
+	}
+	// Two hashes that agree on one key agree on all.
+	if r.keys != nil && old.keys != nil && r.keys.opts.Query == old.keys.opts.Query && r.keys.stored("") == old.keys.stored("") {
+		r.keys.known, r.keys.misses = old.keys.known, old.keys.misses
+	}
 }
 
 // Identify tries the API key, then the JWT. ip is the result of [ParseIP].
