@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
-	"iter"
 	"net/netip"
 	"time"
 
@@ -37,29 +36,6 @@ func (r *Reader) Events(ctx context.Context, f Filter, cursor string, limit int)
 		page, next = page[:limit], encodeCursor(&page[limit-1])
 	}
 	return page, next, err
-}
-
-// All yields every event that matches, newest first, and stops after an error.
-// It reads a page at a time, and holds no connection while the caller works.
-func (r *Reader) All(ctx context.Context, f Filter) iter.Seq2[Event, error] {
-	const pageSize = 5000
-	return func(yield func(Event, error) bool) {
-		for cursor := ""; ; {
-			page, next, err := r.Events(ctx, f, cursor, pageSize)
-			if err != nil {
-				yield(Event{}, err)
-				return
-			}
-			for i := range page {
-				if !yield(page[i], nil) {
-					return
-				}
-			}
-			if cursor = next; next == "" {
-				return
-			}
-		}
-	}
 }
 
 func scanEvent(row pgx.CollectableRow) (e Event, err error) {

@@ -77,8 +77,9 @@ func TestFilters(t *testing.T) {
 		{Filter{Shadow: new(false)}, "431"},
 	} {
 		var got strings.Builder
-		for e, err := range c.All(t.Context(), tc.filter) {
-			must(t, err)
+		page, _, err := c.Events(t.Context(), tc.filter, "", 9)
+		must(t, err)
+		for _, e := range page {
 			fmt.Fprint(&got, e.Hits)
 		}
 		equal(t, fmt.Sprintf("%+v", tc.filter), got.String(), tc.want)
@@ -86,7 +87,7 @@ func TestFilters(t *testing.T) {
 	equal(t, "top", shown(c.Top(t.Context(), Filter{}, "ip", 9)), "[{2001:db8::1 3 0 1} {192.0.2.200 2 2 1} {192.0.2.1 1 0 1}]")
 	equal(t, "top, filtered", shown(c.Top(t.Context(), Filter{Path: "/a"}, "plan", 1)), "[{free 5 2 2}]")
 	_, err := c.Top(t.Context(), Filter{}, "hits; --", 1)
-	equal(t, "an unknown column", err, ErrColumn)
+	equal(t, "an unknown column", err, errColumn)
 }
 
 func TestARowWrittenByHandHasEveryColumn(t *testing.T) {
@@ -109,12 +110,17 @@ func TestPagesGiveEachEventOnce(t *testing.T) {
 	c.pg.Exec(`INSERT INTO cnpj_ratelimit.throttle_events (occurred_at, layer, plan, path)
 		SELECT $1::timestamptz + n % 7 * interval '1 microsecond', 'burst', 'anon', n FROM generate_series(1, 10000) n`, t0)
 	seen, last := map[string]bool{}, t0.Add(time.Hour)
-	for e, err := range c.All(t.Context(), Filter{}) {
+	for cursor, more := "", true; more; {
+		page, next, err := c.Events(t.Context(), Filter{}, cursor, 999)
 		must(t, err)
-		if seen[e.Path] || e.OccurredAt.After(last) || c.pool.Stat().AcquiredConns() > 0 {
-			t.Fatalf("%+v is repeated, out of order, or holds a connection", e)
+		equal(t, "connections held between pages", c.pool.Stat().AcquiredConns(), 0)
+		for _, e := range page {
+			if seen[e.Path] || e.OccurredAt.After(last) {
+				t.Fatalf("%+v is repeated or out of order", e)
+			}
+			seen[e.Path], last = true, e.OccurredAt
 		}
-		seen[e.Path], last = true, e.OccurredAt
+		cursor, more = next, next != ""
 	}
 	equal(t, "events", len(seen), 10000)
 

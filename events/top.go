@@ -8,8 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// ErrColumn is returned for a column that [Reader.Top] cannot rank by.
-var ErrColumn = errors.New("give one of ip, path, route, plan, user_id and visitor_id")
+var errColumn = errors.New("give one of ip, path, route, plan, user_id and visitor_id")
 
 // Ranked is a value of a column, and the refusals that have it.
 type Ranked struct {
@@ -42,7 +41,7 @@ const (
 // is ip, path, route, plan, user_id or visitor_id. NULL is not ranked.
 func (r *Reader) Top(ctx context.Context, f Filter, by string, limit int) ([]Ranked, error) {
 	if _, known := rankable[by]; !known {
-		return nil, ErrColumn
+		return nil, errColumn
 	}
 	return read(ctx, r, func(s snapshot) ([]Ranked, error) {
 		where, args := f.where()
