@@ -24,7 +24,8 @@ var (
 	database = flag.String("postgres", "", "URL of a scratch database, which is seeded once and kept (default: a temporary one)")
 )
 
-const caddyfile = `http://%s {
+const caddyfile = `http://:%d {
+	bind 127.0.0.1
 	cnpj_ratelimit {
 		burst
 		postgres %s
@@ -83,8 +84,8 @@ func start(t testbed.T) testbed.Client {
 	must(t, err)
 	t.Cleanup(func() { _ = db.Close(ctx) })
 
-	addr, caddy := testbed.FreeAddr(t), testbed.NewCaddy(t)
-	config := caddy.WriteFile("Caddyfile", fmt.Sprintf(caddyfile, addr, *database, token))
+	port, caddy := testbed.FreePort(t), testbed.NewCaddy(t)
+	config := caddy.WriteFile("Caddyfile", fmt.Sprintf(caddyfile, port, *database, token))
 	caddy.Start(config)
 	testbed.Eventually(t, "the schema", func() bool { return holds(t, db, "to_regclass('cnpj_ratelimit.changed_days') IS NOT NULL") })
 	seed(t, db)
@@ -100,15 +101,16 @@ func start(t testbed.T) testbed.Client {
 	fmt.Fprintf(os.Stderr, "Summarizing took %s.\n", time.Since(started).Round(time.Second))
 	_, err = db.Exec(ctx, "VACUUM ANALYZE")
 	must(t, err)
-	return testbed.NewClient(t, addr).With("Authorization", "Bearer "+token)
+	return testbed.NewClient(t, fmt.Sprint("127.0.0.1:", port)).With("Authorization", "Bearer "+token)
 }
 
 func median(console testbed.Client, target string) string {
 	seconds := make([]float64, max(*rounds, 1))
 	for i := range seconds {
 		started := time.Now()
-		if status := console.Get(target).Status; status != http.StatusOK {
-			return fmt.Sprint("status ", status)
+		// Caddy answers an empty 200 where no handler does.
+		if answer := console.Get(target); answer.Status != http.StatusOK || answer.Body == "" {
+			return fmt.Sprintf("status %d, %d bytes", answer.Status, len(answer.Body))
 		}
 		seconds[i] = time.Since(started).Seconds()
 	}
