@@ -91,7 +91,7 @@ func TestUnknownPathsAndMethods(t *testing.T) {
 
 func TestNoCellIsAFormula(t *testing.T) {
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@A1": "'@A1", "＝1": "'＝1", " =1": " '=1", "\t=1": "\t'=1", "\r=1": "\r'=1",
+		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@A1": "'@A1", "＝1": "'＝1", "; =1": "; '=1", "\t=1": "\t'=1", "\r=1": "\r'=1",
 		"/a;=1;+2": "/a;'=1;'+2", `/a;"=1`: `/a;"'=1`, "/a\n=1": "/a\n'=1", "/a;\t=1": "/a;\t'=1",
 		"/api/busca-avancada": "/api/busca-avancada", "a@example.com": "a@example.com", "": "",
 	} {

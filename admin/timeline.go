@@ -131,7 +131,9 @@ func addTimeTicks(columns []column, buckets []events.Bucket) {
 // span writes a stretch of time, such as "25 Dec 09:00 to 09:15".
 func span(start, end time.Time) string {
 	const layout = "2 Jan 15:04"
-	if start.Format(time.DateOnly) == end.Format(time.DateOnly) {
+	if start.Format(time.TimeOnly) == "00:00:00" && end.Equal(start.AddDate(0, 0, 1)) {
+		return start.Format("Mon 2 Jan")
+	} else if start.Format(time.DateOnly) == end.Format(time.DateOnly) {
 		return start.Format(layout) + " to " + end.Format("15:04")
 	}
 	return start.Format(layout) + " to " + end.Format(layout)
