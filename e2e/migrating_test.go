@@ -203,6 +203,7 @@ func TestMigrationKeepsTheHistory(t *testing.T) {
 	equal(t, "its columns", m.rows(fmt.Sprintf(types, "throttle_history")), m.rows(fmt.Sprintf(types, "throttle_events")))
 	equal(t, "in the console's API", len(askConsole[struct{ Items []any }](m.stack, "events").Items), 2)
 	holds(t, "the dashboard", passes(t, m.operator(), "/ratelimit/", 1).Body, "imported", "/api/busca-avancada")
+	equal(t, "the legend's link to them", m.operator().Get("/ratelimit/events?layer=imported&shadow=false").Status, http.StatusOK)
 
 	// An old row may have blanks, or more text than an index takes.
 	m.postgres.Exec(`INSERT INTO throttle_events (plan, path, visitor_id)
