@@ -3,6 +3,7 @@ package testbed
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -81,6 +82,17 @@ func (c *Caddy) Validate(configPath string) (string, error) {
 	c.t.Helper()
 	stdout, stderr, err := c.run("validate", "--config", configPath)
 	return stderr + stdout, err
+}
+
+// Run runs a subcommand to its end, and returns all that it prints and its exit code.
+func (c *Caddy) Run(args ...string) (output string, exitCode int) {
+	c.t.Helper()
+	stdout, stderr, err := c.run(args...)
+	if exit, failed := errors.AsType[*exec.ExitError](err); failed {
+		return stdout + stderr, exit.ExitCode()
+	}
+	must(c.t, err)
+	return stdout + stderr, 0
 }
 
 // Output is all that Caddy has printed since the last Start.
