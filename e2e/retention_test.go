@@ -38,7 +38,10 @@ func TestRetentionAndTheLogChangeOnlyWithAReloadThatSucceeds(t *testing.T) {
 	logFile := filepath.Join(s.caddy.Dir, "other.log")
 	next := s.caddy.WriteFile("Caddyfile.next", strings.Replace(site(retain("1s"), toApp), "{", "{\nlog {\noutput file "+logFile+"\n}", 1)+
 		fmt.Sprintf("http://%s {\nbind 127.0.0.1\n}\n", busy.Addr()))
-	holds(t, "the reload's error", fmt.Sprint(s.caddy.Reload(next)), "address already in use")
+	// Caddy starts its apps in random order, and the limiter's must get to start before the port fails.
+	for range 12 {
+		holds(t, "the reload's error", fmt.Sprint(s.caddy.Reload(next)), "address already in use")
+	}
 
 	// That this row goes shows that retention has run since.
 	insert("default", "old", "1 hour")
