@@ -9,15 +9,21 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-func setLimitHeaders(header http.Header, s *layers.Status) {
-	values := []string{
+// limitHeaders are in the canonical form that http.Header needs.
+var limitHeaders = [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "X-Ratelimit-Layer"}
+
+func limitValues(s *layers.Status) [len(limitHeaders)]string {
+	return [...]string{
 		strconv.FormatInt(s.Limit, 10),
 		strconv.FormatInt(s.Remaining(), 10),
 		strconv.FormatInt(ceilToSecond(s.ResetAt).Unix(), 10),
 		string(s.Layer),
 	}
-	// In the canonical form that http.Header needs.
-	for i, name := range [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "X-Ratelimit-Layer"} {
+}
+
+// setHeaders gives each name one value, with no allocation of its own.
+func setHeaders(header http.Header, names, values []string) {
+	for i, name := range names {
 		header[name] = values[i : i+1 : i+1]
 	}
 }

@@ -106,7 +106,7 @@ type Handler struct {
 	policy    *layers.Policy
 	bypasses  bypasses
 	refunds   []statusRange
-	responder responder
+	responder *responder
 	reporter  reporter
 }
 

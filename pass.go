@@ -5,6 +5,8 @@ import (
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
 // pass hands on a request that was let in, and watches for its status.
@@ -42,6 +44,9 @@ type passWriter struct {
 	step            *step
 	headers, expose bool
 	answered        bool
+	// values are those of limitHeaders for shown.
+	values [len(limitHeaders)]string
+	shown  layers.Status
 }
 
 func (w *passWriter) WriteHeader(status int) {
@@ -64,7 +69,10 @@ func (w *passWriter) annotate() {
 	if !w.headers {
 		return
 	}
-	setLimitHeaders(w.Header(), w.visit.status)
+	if w.shown != *w.visit.status {
+		w.shown, w.values = *w.visit.status, limitValues(w.visit.status)
+	}
+	setHeaders(w.Header(), limitHeaders[:], w.values[:])
 	if w.expose {
 		exposeHeaders(w.Header())
 	}

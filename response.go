@@ -6,9 +6,12 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
 // outageWait is the Retry-After of a 503: by then a Redis that is back has been noticed.
@@ -22,11 +25,13 @@ type responder struct {
 	origins      []string
 	headers      bool
 	handleErrors bool
+	// last spares a flood the work of spelling one refusal again and again.
+	last atomic.Pointer[refusal]
 }
 
-func newResponder(settings Response) (responder, error) {
+func newResponder(settings Response) (*responder, error) {
 	var p problems
-	rs := responder{
+	rs := &responder{
 		upgradeURL:   read(&p, "upgrade_url", settings.UpgradeURL, resolve),
 		headers:      settings.Headers == nil || *settings.Headers,
 		handleErrors: settings.HandleErrors,
@@ -47,31 +52,62 @@ type detail struct {
 	UpgradeURL string `json:"upgrade_url,omitempty"`
 }
 
-func (rs *responder) refuse(w http.ResponseWriter, r *http.Request, v *visit) error {
-	if rs.headers {
-		setLimitHeaders(w.Header(), v.status)
+// refusal is an answer, spelt out.
+type refusal struct {
+	of            refusalKey
+	status        int
+	message       string
+	names, values []string
+	body          []byte
+}
+
+type refusalKey struct {
+	rule                                  *layers.Rule
+	limit, remaining, resetAt, retryAfter int64
+}
+
+func (rs *responder) spell(status int, d detail) *refusal {
+	body, _ := json.Marshal(map[string]detail{"detail": d}) // strings and numbers cannot fail
+	answer := &refusal{
+		status: status, message: d.Error, body: body,
+		names:  []string{"Retry-After", "Cache-Control"},
+		values: []string{strconv.FormatInt(d.RetryAfter, 10), "no-store"},
 	}
-	return rs.send(w, r, http.StatusTooManyRequests, detail{
-		Error:      v.status.Message,
-		Layer:      string(v.status.Layer),
-		Limit:      &v.status.Limit,
-		RetryAfter: v.retryAfter,
-		ResetAt:    ceilToSecond(v.status.ResetAt).Format(time.RFC3339),
-		UpgradeURL: rs.upgradeURL,
-	})
+	if !rs.handleErrors {
+		answer.names, answer.values = append(answer.names, "Content-Type"), append(answer.values, "application/json")
+	}
+	return answer
+}
+
+func (rs *responder) refuse(w http.ResponseWriter, r *http.Request, v *visit) error {
+	s, resetAt := v.status, ceilToSecond(v.status.ResetAt)
+	key := refusalKey{s.Rule, s.Limit, s.Remaining(), resetAt.Unix(), v.retryAfter}
+	answer := rs.last.Load()
+	if answer == nil || answer.of != key {
+		answer = rs.spell(http.StatusTooManyRequests, detail{
+			Error: s.Message, Layer: string(s.Layer), Limit: &s.Limit,
+			RetryAfter: v.retryAfter, ResetAt: resetAt.Format(time.RFC3339), UpgradeURL: rs.upgradeURL,
+		})
+		if answer.of = key; rs.headers {
+			values := limitValues(s)
+			answer.names, answer.values = append(answer.names, limitHeaders[:]...), append(answer.values, values[:]...)
+		}
+		rs.last.Store(answer)
+	}
+	return rs.send(w, r, answer)
 }
 
 func (rs *responder) unavailable(w http.ResponseWriter, r *http.Request) error {
-	return rs.send(w, r, http.StatusServiceUnavailable, detail{
+	return rs.send(w, r, rs.spell(http.StatusServiceUnavailable, detail{
 		Error:      "The service is unavailable. Try again in a moment.",
 		RetryAfter: int64(outageWait / time.Second),
-	})
+	}))
 }
 
-func (rs *responder) send(w http.ResponseWriter, r *http.Request, status int, d detail) error {
+func (rs *responder) send(w http.ResponseWriter, r *http.Request, answer *refusal) error {
 	header := w.Header()
-	header["Retry-After"] = []string{strconv.FormatInt(d.RetryAfter, 10)}
-	header["Cache-Control"] = []string{"no-store"}
+	// A copy, since the header directive edits values in place.
+	setHeaders(header, answer.names, slices.Clone(answer.values))
 	// The app's own CORS middleware never sees this request.
 	if origin := rs.allowedOrigin(r); origin != "" {
 		header.Set("Access-Control-Allow-Origin", origin)
@@ -82,18 +118,10 @@ func (rs *responder) send(w http.ResponseWriter, r *http.Request, status int, d 
 		}
 	}
 	if rs.handleErrors {
-		return caddyhttp.Error(status, errors.New(d.Error))
+		return caddyhttp.Error(answer.status, errors.New(answer.message))
 	}
-
-	body, err := json.Marshal(struct {
-		Detail *detail `json:"detail"`
-	}{&d})
-	if err != nil {
-		return err
-	}
-	header["Content-Type"] = []string{"application/json"}
-	w.WriteHeader(status)
-	_, _ = w.Write(body) // a client that has left is no error of ours
+	w.WriteHeader(answer.status)
+	_, _ = w.Write(answer.body) // a client that has left is no error of ours
 	return nil
 }
 

@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"strings"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 // Limits that no run reaches, and limits that every request exceeds.
@@ -19,6 +21,12 @@ var comparisons = []comparison{
 	}},
 	{"users", func(l *lab) (run, run) {
 		return l.beforeUpstream(l.redis.URL, l.asManyUsers(lookup))
+	}},
+	{"cluster-user", func(l *lab) (run, run) {
+		return l.beforeUpstream(testbed.StartRedisCluster(l.t, "--appendonly", "no").URL, l.asUser(lookup))
+	}},
+	{"cluster-users", func(l *lab) (run, run) {
+		return l.beforeUpstream(testbed.StartRedisCluster(l.t, "--appendonly", "no").URL, l.asManyUsers(lookup))
 	}},
 	{"memory-store", func(l *lab) (run, run) {
 		return l.beforeUpstream("", l.asUser(lookup))

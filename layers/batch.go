@@ -19,11 +19,21 @@ type call struct {
 	orders  []order
 	slot    string // of all the orders' keys
 	command redis.Cmder
+	// twins are calls of the same batch that ask exactly what this one does.
+	twins []*call
 
 	err error
 	// turn gets true if the caller is to send the next batch, and false if
 	// another has done its work.
 	turn chan bool
+}
+
+// request returns the call itself, or for n above 0 one of its twins.
+func (c *call) request(n int) *call {
+	if n == 0 {
+		return c
+	}
+	return c.twins[n-1]
 }
 
 // batcher lets callers share round trips. One that finds nothing in flight

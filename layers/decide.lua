@@ -1,18 +1,21 @@
 -- Carries out a batch of orders, one after another. memory.go is the same in Go.
 --
 -- ARGV[1] holds the orders as script.go packs them, and KEYS their keys, in the
--- order in which they are read here. For each order the reply has what its plan
--- key holds, then, if it ran, three numbers for each check: the count, the
--- milliseconds left, and 1 if the check refused.
+-- order in which they are read here. One order may stand for several requests.
+--
+-- For each order the reply has what its plan key holds. If it ran, there follows,
+-- for each run of requests that fared alike, their number and then three numbers
+-- for each check: the count before them, the milliseconds left, and 1 if it refused.
 
 local DECIDE, LOOK, GIVE_BACK, RESET = 0, 1, 2, 3
 local LARGEST = 4e15
 local STRIKE_MEMORY = 10 * 60 * 1000
+local call, find, format, type, unpack_struct, KEYS = redis.call, string.find, string.format, type, struct.unpack, KEYS
 
 -- MGET reads a key of the wrong type as missing, where GET would fail the batch.
-local values, lives = {}, {}
-for i, value in ipairs(redis.call('MGET', unpack(KEYS))) do
-  values[KEYS[i]] = value
+local values, lives, stored = {}, {}, call('MGET', unpack(KEYS))
+for i = 1, #KEYS do
+  values[KEYS[i]] = stored[i]
 end
 
 local taken = 0
@@ -25,7 +28,10 @@ end
 local function count(key)
   local value = values[key]
   if type(value) == 'string' then
-    value = string.find(value, '^%-?%d+$') and math.max(-LARGEST, math.min(tonumber(value), LARGEST))
+    value = find(value, '^%-?%d+$') and value + 0
+    if value and (value > LARGEST or value < -LARGEST) then
+      value = value > 0 and LARGEST or -LARGEST
+    end
     values[key] = value
   end
   return value
@@ -33,28 +39,33 @@ end
 
 -- What is left of a key's life. A key found without an expiry is given one.
 local function life(key, full)
-  local left = lives[key] or redis.call('PTTL', key)
+  local left = lives[key] or call('PTTL', key)
   if left < 0 then
-    redis.call('PEXPIRE', key, full)
+    call('PEXPIRE', key, full)
     left = full
   end
   lives[key] = left
   return left
 end
 
+-- Redis would print a number as a float, which is slow.
+local function digits(n)
+  return format('%d', n)
+end
+
 local function create(key, value, ms)
-  redis.call('SET', key, value, 'PX', ms)
+  call('SET', key, digits(value), 'PX', digits(ms))
   values[key], lives[key] = value, ms
 end
 
 local function update(key, value)
-  redis.call('SET', key, value, 'KEEPTTL')
+  call('SET', key, digits(value), 'KEEPTTL')
   values[key] = value
 end
 
 local function delete(key)
   if key then
-    redis.call('DEL', key)
+    call('DEL', key)
     values[key], lives[key] = false, nil
   end
 end
@@ -104,46 +115,59 @@ local packed, at = ARGV[1], 1
 
 -- Every order fills the same few tables, since garbage is dear here.
 local checks = {}
-local function next_check(i)
+local function read_check(i)
   local c = checks[i] or {}
   checks[i] = c
-  c.force, c.limit, c.cost, c.life, c.cooldown, c.escalation, c.max_cooldown, at = struct.unpack('<Bdddddd', packed, at)
+  c.force, c.limit, c.cost, c.life, c.cooldown, c.escalation, c.max_cooldown, at = unpack_struct('<Bdddddd', packed, at)
   c.counter = next_key()
   c.lock = c.cooldown > 0 and next_key()
   c.strikes = c.lock and c.escalation > 0 and next_key()
-  return c
 end
 
 local reply, size = {}, 0
-while at <= #packed do
-  local action, veto, length, guarded, expected
-  action, veto, length, guarded, expected, at = struct.unpack('<BBBBI4c0', packed, at)
-  local found = guarded == 1 and values[next_key()] or ''
-  size = size + 1
-  reply[size] = found
 
+-- Serves as many of the requests as fare like the first, and returns how many.
+local function serve(action, veto, length, requests)
   for i = 1, length do
-    local c = next_check(i)
-    if found == expected then
-      c.used, c.left, c.refuses = actions[action](c)
-      if c.refuses and c.force > veto then
-        veto = c.force
-      end
+    local c = checks[i]
+    local used, left, refuses = actions[action](c)
+    if refuses and c.force > veto then
+      veto = c.force
+    end
+    c.used = used
+    reply[size + 3 * i - 1], reply[size + 3 * i], reply[size + 3 * i + 1] = used, left, refuses and 1 or 0
+  end
+
+  for i = 1, requests > 1 and length or 0 do
+    local c = checks[i]
+    if veto < c.force then
+      requests = math.min(requests, math.floor((c.limit - c.used) / c.cost))
+    end
+  end
+  for i = 1, action == DECIDE and length or 0 do
+    local c = checks[i]
+    if veto < c.force and values[c.counter] then
+      update(c.counter, c.used + requests * c.cost)
+    elseif veto < c.force then
+      create(c.counter, requests * c.cost, c.life)
     end
   end
 
-  for i = 1, found == expected and length or 0 do
-    local c = checks[i]
-    if action == DECIDE and veto < c.force then
-      c.used = c.used + c.cost
-      if values[c.counter] then
-        update(c.counter, c.used)
-      else
-        create(c.counter, c.used, c.life)
-      end
-    end
-    reply[size + 1], reply[size + 2], reply[size + 3] = c.used, c.left, c.refuses and 1 or 0
-    size = size + 3
+  reply[size + 1], size = requests, size + 1 + 3 * length
+  return requests
+end
+
+while at <= #packed do
+  local action, requests, veto, length, guarded, expected
+  action, requests, veto, length, guarded, expected, at = unpack_struct('<BHBBBI4c0', packed, at)
+  local found = guarded == 1 and values[next_key()] or ''
+  for i = 1, length do
+    read_check(i)
+  end
+  size = size + 1
+  reply[size] = found
+  while found == expected and requests > 0 do
+    requests = requests - serve(action, veto, length, requests)
   end
 end
 

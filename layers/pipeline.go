@@ -55,7 +55,9 @@ func roundTrip(ctx context.Context, client redis.UniversalClient, batch []*call)
 			err = readReply(run.calls, reply)
 		}
 		for _, c := range run.calls {
-			c.err = err
+			for n := range 1 + len(c.twins) {
+				c.request(n).err = err
+			}
 		}
 	}
 	for _, c := range batch {
@@ -67,7 +69,7 @@ func roundTrip(ctx context.Context, client redis.UniversalClient, batch []*call)
 
 // groupScripts puts the calls of each slot together. Without Cluster, that is all of them.
 func groupScripts(batch []*call) (runs []scriptRun) {
-	calls := slices.DeleteFunc(slices.Clone(batch), func(c *call) bool { return c.command != nil })
+	calls := joinTwins(batch)
 	slices.SortStableFunc(calls, func(a, b *call) int { return cmp.Compare(a.slot, b.slot) })
 	for len(calls) > 0 {
 		n := 1
@@ -77,4 +79,33 @@ func groupScripts(batch []*call) (runs []scriptRun) {
 		runs, calls = append(runs, scriptRun{calls: calls[:n]}), calls[n:]
 	}
 	return runs
+}
+
+// joinTwins returns the calls for the script, less those that can go as the
+// twin of another. A client's concurrent requests then cost Redis as much as one.
+func joinTwins(batch []*call) []*call {
+	calls := make([]*call, 0, len(batch))
+	byCounter := make(map[string]*call, min(len(batch), 8))
+	for _, c := range batch {
+		if c.command != nil {
+			continue
+		}
+		if c.action == actDecide && len(c.orders) == 1 && len(c.orders[0].checks) > 0 {
+			counter := c.orders[0].checks[0].counter
+			if first := byCounter[counter]; first != nil && first.orders[0].sameAs(&c.orders[0]) {
+				first.twins = append(first.twins, c)
+				continue
+			}
+			byCounter[counter] = c
+		}
+		calls = append(calls, c)
+	}
+	return calls
+}
+
+func (o *order) sameAs(other *order) bool {
+	return o.planKey == other.planKey && o.expected == other.expected && o.earlier == other.earlier &&
+		slices.EqualFunc(o.checks, other.checks, func(a, b check) bool {
+			return a.Rule == b.Rule && a.counter == b.counter && a.Cost == b.Cost && a.ceiling() == b.ceiling()
+		})
 }

@@ -1,12 +1,15 @@
 package layers
 
 import (
+	"cmp"
 	"flag"
 	"slices"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 func init() {
@@ -110,5 +113,39 @@ func TestStoresAgree(t *testing.T) {
 				everywhere(cachePlan(rapid.SampledFrom([]string{"free", "pro", "gold"}).Draw(t, "plan")))
 			},
 		})
+	})
+}
+
+// Redis serves a client's concurrent requests as one order. Each must get what it would have got alone.
+func TestTwinsFareAsIfOneAfterAnother(t *testing.T) {
+	server := testbed.StartRedis(t)
+	rapid.Check(t, func(t *rapid.T) {
+		must(t, server.Client.FlushAll(ctx).Err())
+		policy, memory := drawRules(t).policy(), newMemory()
+		for range 3 {
+			who, path := rapid.SampledFrom([]client{anon, free, freeAway}).Draw(t, "client"), rapid.SampledFrom([]string{lookup, search}).Draw(t, "path")
+			newOrders := func() []order {
+				return []order{{checks: keyspace{}.checks(noon, Request{Matches: policy.Match(decoded(path)), User: who.user, IP: who.ip, Plan: who.plan})}}
+			}
+			if len(newOrders()[0].checks) == 0 {
+				continue // the store sends no such order
+			}
+			batch := make([]*call, rapid.IntRange(1, 12).Draw(t, "requests"))
+			for i := range batch {
+				batch[i] = &call{orders: newOrders()}
+			}
+			roundTrip(ctx, server.Client, batch)
+
+			for i, c := range batch {
+				want := newOrders()
+				must(t, cmp.Or(c.err, memory.run(noon, actDecide, want)))
+				if !slices.EqualFunc(c.orders[0].checks, want[0].checks, func(a, b check) bool { return a.used == b.used && a.refused == b.refused }) {
+					t.Fatalf("request %d got %+v, want %+v", i, c.orders[0].checks, want[0].checks)
+				}
+			}
+			if len(batch[0].twins) != len(batch)-1 {
+				t.Fatalf("%d of %d requests went as twins", len(batch[0].twins), len(batch))
+			}
+		}
 	})
 }

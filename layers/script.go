@@ -23,7 +23,8 @@ func scriptArgs(calls []*call) []any {
 	for _, call := range calls {
 		for i := range call.orders {
 			o := &call.orders[i]
-			packed = append(packed, byte(call.action), byte(o.earlier), byte(len(o.checks)), asByte(o.planKey != ""))
+			packed = binary.LittleEndian.AppendUint16(append(packed, byte(call.action)), uint16(1+len(call.twins)))
+			packed = append(packed, byte(o.earlier), byte(len(o.checks)), asByte(o.planKey != ""))
 			packed = binary.LittleEndian.AppendUint32(packed, uint32(len(o.expected)))
 			packed = append(packed, o.expected...)
 			if o.planKey != "" {
@@ -58,30 +59,46 @@ var errBadReply = errors.New("the script's reply has the wrong shape")
 
 // readReply writes the script's reply into the orders.
 func readReply(calls []*call, reply []any) error {
-	for _, call := range calls {
-		for i := range call.orders {
-			o := &call.orders[i]
+	for _, c := range calls {
+		for i := range c.orders {
 			if len(reply) == 0 {
 				return errBadReply
 			}
-			o.found, _ = reply[0].(string)
+			found, _ := reply[0].(string)
+			for n := range 1 + len(c.twins) {
+				c.request(n).orders[i].found = found
+			}
 			reply = reply[1:]
-			if !o.ran() {
-				continue
-			}
-			if len(reply) < 3*len(o.checks) {
-				return errBadReply
-			}
-			for j := range o.checks {
-				used, _ := reply[0].(int64)
-				left, _ := reply[1].(int64)
-				c := &o.checks[j]
-				c.used, c.left, c.refused = used, time.Duration(left)*time.Millisecond, reply[2] == int64(1)
-				reply = reply[3:]
+
+			for served, size := 0, 1+3*len(c.orders[i].checks); c.orders[i].ran() && served <= len(c.twins); reply = reply[size:] {
+				if len(reply) < size {
+					return errBadReply
+				}
+				alike, _ := reply[0].(int64)
+				for n := range min(int(alike), 1+len(c.twins)-served) {
+					c.request(served).orders[i].readResult(c.action, int64(n), reply[1:size])
+					served++
+				}
 			}
 		}
 	}
 	return nil
+}
+
+// readResult takes the result of a run of requests, of which ahead came before this one.
+func (o *order) readResult(act action, ahead int64, result []any) {
+	for i := range o.checks {
+		used, _ := result[3*i].(int64)
+		left, _ := result[3*i+1].(int64)
+		c := &o.checks[i]
+		c.used, c.left, c.refused = used, time.Duration(left)*time.Millisecond, result[3*i+2] == int64(1)
+	}
+	veto := o.veto()
+	for i := range o.checks {
+		if c := &o.checks[i]; act == actDecide && veto < c.force() {
+			c.used += (ahead + 1) * c.Cost
+		}
+	}
 }
 
 // millis rounds up, since Redis refuses a life of zero.
