@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"os/exec"
@@ -34,6 +35,7 @@ func TestRealApps(t *testing.T) {
 		{"a server-rendered page spends its user's quota", serverRenderedPage},
 		{"the npm client raises its own error", npmClient},
 		{"the API answers bad input", badInputToTheAPI},
+		{"a second start on the port is refused", secondStart},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
 			awayFromMidnight(saoPaulo)
@@ -56,9 +58,8 @@ func anonymousVisitorWaits(t *testing.T, apps realApps) {
 	p.search("padaria")
 	p.shows("#notice", "Too many requests", "Try again in")
 	equal(t, "companies found while refused", p.count("#companies li"), "0")
-	first := p.Text("[role=timer]")
+	between(t, "seconds on the countdown", decode[int](t, p.Eval(`notice.innerText.match(/in (\d+) s/)[1]`)), 1, 10)
 	p.fits("countdown")
-	p.await(fmt.Sprintf("/in \\d s/.test(notice.innerText) && !notice.innerText.includes(%q)", first))
 	p.await("notice.innerText.includes('You can try again now')")
 
 	p.search(" 99.000.001/0000-00 ")
@@ -225,6 +226,13 @@ func badInputToTheAPI(t *testing.T, apps realApps) {
 	} {
 		equal(t, request.path+" "+request.body, c.Do(request.method, request.path, request.body).Status, request.status)
 	}
+}
+
+func secondStart(t *testing.T, apps realApps) {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	output, _ := exec.CommandContext(ctx, startExample, "-port", strconv.Itoa(apps.port)).CombinedOutput()
+	holds(t, "output", string(output), "address already in use", "-port")
 }
 
 // Next.js gets a 429 only if its secret is wrong, as after half a rotation. That also shows that

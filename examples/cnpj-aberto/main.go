@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"flag"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -29,7 +30,13 @@ func main() {
 }
 
 func serve(t testbed.T, port uint, caddyfile string) {
-	caddyfile, err := filepath.Abs(caddyfile)
+	// Caddy would share the port with another Caddy, and each would get half the requests.
+	probe, err := net.Listen("tcp", loopback(int(port)))
+	if err != nil {
+		t.Fatalf("%v\nChoose another port with -port.", err)
+	}
+	must(t, probe.Close())
+	caddyfile, err = filepath.Abs(caddyfile)
 	must(t, err)
 	schema, err := os.ReadFile("api/schema.sql")
 	must(t, err)
@@ -67,7 +74,7 @@ func serve(t testbed.T, port uint, caddyfile string) {
 	// From here on Ctrl-C is the normal end, which testbed.Run would report as a failure.
 	signal.Reset(os.Interrupt, syscall.SIGTERM)
 	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, os.Interrupt, syscall.SIGTERM)
+	signal.Notify(stop, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	fmt.Printf("\nRedis     %s\nPostgres  %s\nConsole   %s/ratelimit/ (any user name, password %s)\nSite      %s\n\nCtrl-C stops it all.\n",
 		redis.URL, postgres.URL, site, adminToken, site)
 	<-stop

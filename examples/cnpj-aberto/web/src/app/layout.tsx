@@ -9,7 +9,7 @@ export default function Layout({ children }: LayoutProps<"/">) {
     <html lang="en">
       <body>
         <nav>
-          <b>CNPJ Aberto example</b>
+          <b>CNPJ example</b>
           <Link href="/">Search</Link>
           <Link href="/account">Account</Link>
         </nav>
