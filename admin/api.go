@@ -29,6 +29,17 @@ func (r *request) answer(value any, err error) error {
 // historyFor returns the record of refusals if the query, now read, is sound.
 func (r *request) historyFor(q *query) (*events.Reader, error) {
 	history, err := r.history()
+	if q.err() == nil && q.oddLayer != "" {
+		var found bool
+		if history != nil {
+			if found, err = history.HasLayer(r.Context(), q.oddLayer); err != nil {
+				return nil, err
+			}
+		}
+		if !found {
+			q.reject("layer", "no event has that one; choose from "+strings.Join(r.setup.Layers, ", "))
+		}
+	}
 	return history, cmp.Or(q.err(), err)
 }
 

@@ -40,6 +40,18 @@ func TestFilters(t *testing.T) {
 	equal(t, "top covers a day", len(decode[list[any]](t, r.get("/api/top?by=plan")).Items), 2)
 }
 
+func TestALayerIsKnownIfAnEventHasIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t).withHistory()
+	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.throttle_events (layer, plan, path) VALUES ('imported', 'anon', '/'), ('Old App', 'anon', '/')`)
+	for _, layer := range []string{"imported", "Old+App"} {
+		equal(t, layer, len(decode[list[any]](t, r.get("/api/events?layer="+layer)).Items), 1)
+	}
+	equal(t, "the form keeps it", strings.Contains(r.get("/?layer=imported").Body.String(), "<option selected>imported"), true)
+	equal(t, "mistyped", decode[problem](t, r.get("/api/top?by=ip&layer=imprted")).Parameter, "layer")
+	equal(t, "mistyped on a page", r.get("/?layer=imprted").Code, http.StatusBadRequest)
+}
+
 func TestABadParameterIsNamed(t *testing.T) {
 	r := newRig(t)
 	for target, name := range map[string]string{

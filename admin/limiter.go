@@ -25,7 +25,7 @@ type Limiter interface {
 type Setup struct {
 	Name string
 	Zone *time.Location
-	// Layers has every name that an event may have, on or not. Their order picks their colours.
+	// Layers has every layer of the module, on or not. Their order picks their colours.
 	Layers []string
 	// Plans are the plans of signed-in users, the default one first.
 	Plans []string

@@ -210,7 +210,7 @@ components:
       description: The end, excluded, written like `since`. A date stands for the end of that day.
       schema: {type: string}
       example: "2099-12-31"
-    layer: {name: layer, in: query, description: "A layer, such as `daily`, `burst`, `auth` or `api_key`.", schema: {type: string}, example: daily}
+    layer: {name: layer, in: query, description: "`daily`, `monthly`, `burst`, `auth`, `api_key`, or another that some event has, such as `imported`.", schema: {type: string}, example: daily}
     plan: {name: plan, in: query, description: "A plan, or `anon`.", schema: {type: string}, example: free}
     user_id: {name: user_id, in: query, description: A user's id., schema: {type: string}, example: "42"}
     ip: {name: ip, in: query, description: "An address, or a network in CIDR notation.", schema: {type: string}, example: 192.0.2.0/24}

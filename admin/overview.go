@@ -21,6 +21,7 @@ type view struct {
 	// Filters are the API's filters, and Here has the page's other parameters too.
 	Filters, Here link
 	Path, Period  string
+	OddLayer      string
 	Periods       []tab
 	Chips         []tab // each leads to the page without one filter
 
@@ -110,6 +111,7 @@ func eventsPage(r *request) error {
 
 func (r *request) newView(path string, q *query) *view {
 	v := &view{request: r, Path: path, filter: q.recentFilter(), Filters: link{}}
+	v.OddLayer = q.oddLayer
 	for _, name := range q.known {
 		v.Filters = v.Filters.With(name, q.values.Get(name))
 	}

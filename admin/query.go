@@ -28,7 +28,9 @@ type query struct {
 	setup  Setup
 	now    time.Time
 	known  []string
-	fault  error
+	// oddLayer is a layer that the module never writes, though an import may have.
+	oddLayer string
+	fault    error
 }
 
 func (r *request) query() *query {
@@ -122,7 +124,7 @@ func (q *query) pageSize(otherwise int64) int { return int(q.number("limit", 1, 
 func (q *query) filter() events.Filter {
 	f := events.Filter{}
 	f.Since, f.Until = q.period()
-	f.Layer, f.Plan, f.UserID = q.choice("layer", q.setup.Layers...), q.word("plan"), q.verbatim("user_id")
+	f.Layer, f.Plan, f.UserID = q.layer(), q.word("plan"), q.verbatim("user_id")
 	if text := q.text("ip"); text != "" {
 		var ok bool
 		if f.IP, ok = parseNetwork(text); !ok {
@@ -137,6 +139,15 @@ func (q *query) filter() events.Filter {
 		f.Shadow = new(shadow == "true")
 	}
 	return f
+}
+
+func (q *query) layer() string {
+	text := q.text("layer")
+	if word := strings.ToLower(text); slices.Contains(q.setup.Layers, word) {
+		return word
+	}
+	q.oddLayer = text
+	return text
 }
 
 // recentFilter is for totals, which over all time would be slow and say little.

@@ -38,6 +38,14 @@ func (r *Reader) Events(ctx context.Context, f Filter, cursor string, limit int)
 	return page, next, err
 }
 
+// HasLayer reports whether any event, of any limiter, has the layer.
+func (r *Reader) HasLayer(ctx context.Context, layer string) (bool, error) {
+	// The order keeps Postgres to the index, where it might scan the table.
+	found, err := collect(ctx, r, `SELECT true FROM cnpj_ratelimit.throttle_events WHERE layer = @layer ORDER BY plan, route LIMIT 1`,
+		pgx.NamedArgs{"layer": storable(layer)}, pgx.RowTo[bool])
+	return len(found) > 0, err
+}
+
 func scanEvent(row pgx.CollectableRow) (e Event, err error) {
 	var ip netip.Prefix // an inet may have a mask
 	err = row.Scan((*[16]byte)(&e.ID), &e.OccurredAt, &e.Limiter, &e.Layer, &e.UserID, &e.Plan, &ip,
