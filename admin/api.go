@@ -88,7 +88,11 @@ func showWhatIf(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.answer(history.WhatIf(r.Context(), plan, limit, days))
+	outcomes, err := history.WhatIf(r.Context(), plan, days, limit)
+	if err != nil {
+		return err
+	}
+	return r.answer(outcomes[0], nil)
 }
 
 func showHealth(r *request) error {

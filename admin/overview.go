@@ -28,7 +28,9 @@ type view struct {
 	Timeline   timeline
 	Events     eventList
 	Who, Where ranking
-	Plans      []events.PlanUsers
+	// Plans has the users of the layer Quota.
+	Plans []events.PlanUsers
+	Quota string
 
 	// BadFilter or Outage says why there is nothing to show.
 	BadFilter, Outage *problem
@@ -47,35 +49,6 @@ type eventRow struct {
 	Colour string
 }
 
-// ranking is the values of one column that were refused most.
-type ranking struct {
-	By, Title, Column string
-	Tabs              []tab
-	Rows              []rankedRow
-	Most              int64
-	AnyShadow         bool
-}
-
-type rankedRow struct {
-	Key, Href, Live           string
-	Enforced, Shadow, Clients int64
-}
-
-// rankings has the words for each column, the filter that selects one of its
-// values, and the page that shows such a client's live usage.
-var rankings = map[string]struct{ title, column, filter, page, parameter string }{
-	"ip":         {"Noisiest IPs", "IP", "ip", "ip", "ip"},
-	"user_id":    {"Most refused users", "User", "user_id", "user", "id"},
-	"visitor_id": {"Most refused visitors", "Visitor", "visitor_id", "", ""},
-	"path":       {"Most-hit paths", "Path", "exact_path", "", ""},
-	"route":      {"Most-hit routes", "Route", "route", "", ""},
-}
-
-var (
-	whoColumns   = []string{"ip", "user_id", "visitor_id"}
-	whereColumns = []string{"path", "route"}
-)
-
 func overviewPage(r *request) error {
 	q := r.query()
 	v := r.newView("./", q)
@@ -86,16 +59,11 @@ func overviewPage(r *request) error {
 	}
 	pageSize, cursor := q.pageSize(size), q.text("cursor")
 	return v.show("overview", "Overview", q, func(history *events.Reader, all *errgroup.Group) {
+		all.Go(func() error { return v.countUsers(history) })
 		all.Go(func() error { return v.rank(history, &v.Where, "where", where, whereColumns) })
 		all.Go(func() error { return v.rank(history, &v.Who, "who", who, whoColumns) })
 		all.Go(func() error { return v.draw(history) })
 		all.Go(func() error { return v.list(history, cursor, pageSize) })
-		all.Go(func() (err error) {
-			if v.filter.Layer == "" || v.filter.Layer == "daily" {
-				v.Plans, err = history.Plans(v.Context(), v.filter, v.setup.Zone)
-			}
-			return err
-		})
 	})
 }
 
@@ -166,6 +134,20 @@ func (v *view) draw(history *events.Reader) error {
 	return err
 }
 
+func (v *view) countUsers(history *events.Reader) (err error) {
+	f := v.filter
+	if f.Layer = cmp.Or(f.Layer, "daily"); f.Layer == "daily" || f.Layer == "monthly" {
+		v.Quota = f.Layer
+		v.Plans, err = history.Plans(v.Context(), f, v.setup.Zone)
+	}
+	return err
+}
+
+// AlsoMonthly says that the monthly quota has refusals which Plans leaves out.
+func (v *view) AlsoMonthly() bool {
+	return v.Quota == "daily" && slices.ContainsFunc(v.Timeline.Series, func(s series) bool { return s.Layer == "monthly" })
+}
+
 func (v *view) list(history *events.Reader, cursor string, size int) (err error) {
 	v.Events, err = v.eventList(history, v.filter, v.Filters, cursor, size)
 	return err
@@ -181,28 +163,6 @@ func (r *request) eventList(history *events.Reader, f events.Filter, filters lin
 		list.More = filters.To("events", "cursor", next)
 	}
 	return list, err
-}
-
-// rank fills a card whose column the page's parameter chooses.
-func (v *view) rank(history *events.Reader, card *ranking, parameter, by string, choices []string) error {
-	const rows = 6
-	words := rankings[by]
-	*card = ranking{By: by, Title: words.title, Column: words.column}
-	for _, choice := range choices {
-		card.Tabs = append(card.Tabs, tab{rankings[choice].column, v.Here.To("./", parameter, choice) + "#rankings", choice == by})
-	}
-	top, err := history.Top(v.Context(), v.filter, by, rows)
-	for _, t := range top {
-		row := rankedRow{
-			Key: t.Key, Href: v.Filters.To("events", words.filter, t.Key),
-			Enforced: t.Hits - t.Shadow, Shadow: t.Shadow, Clients: t.Clients,
-		}
-		if words.page != "" {
-			row.Live = link{}.To(words.page, words.parameter, t.Key)
-		}
-		card.Rows, card.Most, card.AnyShadow = append(card.Rows, row), max(card.Most, t.Hits), card.AnyShadow || t.Shadow > 0
-	}
-	return err
 }
 
 // OutOfQuota sums the plans.

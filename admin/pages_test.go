@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,6 +36,50 @@ func TestEveryLinkIsRelativeAndLeadsSomewhere(t *testing.T) {
 	if len(seen) < 50 {
 		t.Errorf("found only %d links", len(seen))
 	}
+}
+
+func (r *rig) shows(target string, parts ...string) string {
+	r.t.Helper()
+	page := r.get(target).Body.String()
+	for _, part := range parts {
+		equal(r.t, target+" has "+part, strings.Contains(page, part), true)
+	}
+	return page
+}
+
+func TestASlowRankingSettlesForTheLastDay(t *testing.T) {
+	t.Parallel()
+	r := newRig(t).withHistory()
+	r.postgres.Lock("cnpj_ratelimit.day_leaders") // which only rankings of whole days read
+	page := r.shows("/?since=7d", "took too long to rank", "Live usage of 192.0.2.7", "burst in shadow: 3")
+	equal(t, "ranks an older address", strings.Contains(page, "Live usage of 2001:db8::1"), false)
+	equal(t, "links to the whole period", strings.Contains(page, "ip=192.0.2.7&amp;since=7d"), false)
+}
+
+func TestUsersOfTheMonthlyQuota(t *testing.T) {
+	t.Parallel()
+	r := newRig(t).withHistory()
+	equal(t, "offered with no refusals", strings.Contains(r.shows("/", "hit the daily quota"), "layer=monthly"), false)
+	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.throttle_events (layer, plan, path, user_id) SELECT 'monthly', 'pro', '/', generate_series(1, 3)`)
+	r.shows("/", "Users out of daily quota", `"./?layer=monthly&amp;since=24h#quota"`, `data-label="hit the quota">1<`)
+	r.shows("/?layer=monthly", "hit the monthly quota", "events?layer=monthly&amp;plan=pro", `data-label="hit the quota">3<`)
+}
+
+func TestAnEmptyValueIsRankedWithNoLink(t *testing.T) {
+	t.Parallel()
+	newRig(t).withHistory().shows("/?where=route", `<div class="clipped"><span class="soft">Not recorded`)
+}
+
+func TestPagesWhilePostgresHangs(t *testing.T) {
+	t.Parallel()
+	r := newRig(t).withHistory()
+	r.postgres.Pause()
+	defer r.postgres.Resume()
+	var all sync.WaitGroup
+	all.Go(func() { r.shows("/user?id=42", "Would be refused", "Postgres ") })
+	all.Go(func() { r.shows("/api/health", `"ok":false`) })
+	all.Go(func() { r.shows("/?since=7d", "The history cannot be read", "Postgres does not answer") })
+	all.Wait()
 }
 
 func TestShadowUsageIsNoRefusal(t *testing.T) {

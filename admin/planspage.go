@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 )
 
@@ -126,14 +124,9 @@ func (v *plansView) try(r *request, history *events.Reader, chosen int64) error 
 	slices.Sort(limits)
 	limits = slices.Compact(limits)
 
-	v.Trials = make([]trial, len(limits))
-	all, ctx := errgroup.WithContext(r.Context())
-	for i, limit := range limits {
-		v.Trials[i] = trial{Limit: limit, InForce: v.Limited && limit == v.Limit, Chosen: limit == chosen}
-		all.Go(func() (err error) {
-			v.Trials[i].Outcome, err = history.WhatIf(ctx, v.Plan, limit, v.Days)
-			return err
-		})
+	outcomes, err := history.WhatIf(r.Context(), v.Plan, v.Days, limits...)
+	for i, outcome := range outcomes {
+		v.Trials = append(v.Trials, trial{outcome, limits[i], v.Limited && limits[i] == v.Limit, limits[i] == chosen})
 	}
-	return all.Wait()
+	return err
 }

@@ -57,7 +57,7 @@ func (r *rig) withHistory() *rig {
 
 func (r *rig) Setup() Setup {
 	return Setup{
-		Name: "default", Zone: saoPaulo, Layers: []string{"daily", "burst", "auth"}, Plans: []string{"free", "pro"},
+		Name: "default", Zone: saoPaulo, Layers: []string{"daily", "burst", "auth", "monthly"}, Plans: []string{"free", "pro"},
 		DailyLimits: map[string]int64{"free": 200}, Limits: []string{"daily: free 200, pro unlimited"},
 	}
 }

@@ -3,6 +3,8 @@ package events
 import (
 	"context"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 const eraseUser = `
@@ -30,11 +32,12 @@ const erasureOfGiven = `SELECT FROM cnpj_ratelimit.erasures e
 // rows that was. Those still on their way, from any instance, are discarded when
 // they arrive. The summaries of the days concerned are not read until they are made anew.
 func (r *Reader) EraseUser(ctx context.Context, userID string) (rows int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
 	userID = storable(userID)
-	if _, err = r.pool.Exec(ctx, noteErasure, r.limiter, userID, time.Now()); err == nil {
-		err = r.pool.QueryRow(ctx, eraseUser, r.limiter, userID).Scan(&rows)
-	}
-	return rows, explain(err)
+	err = r.withConnection(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
+		if _, err := conn.Exec(ctx, noteErasure, r.limiter, userID, time.Now()); err != nil {
+			return err
+		}
+		return conn.QueryRow(ctx, eraseUser, r.limiter, userID).Scan(&rows)
+	})
+	return rows, err
 }

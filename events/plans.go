@@ -27,7 +27,7 @@ func (d Days) args() pgx.NamedArgs {
 // PlanUsers says how many of a plan's users ran out of quota.
 type PlanUsers struct {
 	Plan string
-	// Refused is how many users the daily layer refused, and Shadow how many
+	// Refused is how many users the quota refused, and Shadow how many
 	// others it would have.
 	Refused, Shadow int64
 	// Active is how many used the quota on the days that the period touches,
@@ -36,9 +36,8 @@ type PlanUsers struct {
 }
 
 // Plans returns the plans that had users, most refused first. The filter's
-// Layer is ignored. Only its period, Plan, UserID and Shadow narrow Active.
+// Layer names the quota. Only its period, Plan, UserID and Shadow narrow Active.
 func (r *Reader) Plans(ctx context.Context, f Filter, zone *time.Location) ([]PlanUsers, error) {
-	f.Layer = "daily"
 	refused, args := f.where()
 	active, _ := Filter{Plan: f.Plan, UserID: f.UserID, Shadow: f.Shadow}.where()
 	days := Days{First: f.Since.In(zone)}

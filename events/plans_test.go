@@ -1,7 +1,6 @@
 package events
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -19,9 +18,9 @@ func TestPlansAndTheirDistribution(t *testing.T) {
 		INSERT INTO cnpj_ratelimit.throttle_events (occurred_at, path, layer, plan, user_id, shadow) SELECT '2026-03-01 15:00Z', '/', * FROM (VALUES
 		('daily', 'free', 'a', false), ('daily', 'free', 'a', true), ('daily', 'free', 'imported', false),
 		('daily', 'free', 'b', true), ('burst', 'pro', 'c', false)) v`)
-	f := Filter{Since: t0, Until: time.Date(2026, 3, 3, 0, 0, 0, 0, saoPaulo).UTC()}
+	f := Filter{Layer: "daily", Since: t0, Until: time.Date(2026, 3, 3, 0, 0, 0, 0, saoPaulo).UTC()}
 	equal(t, "plans", shown(c.Plans(t.Context(), f, saoPaulo)), "[{free 2 1 3} {pro 0 0 1}]")
-	equal(t, "plans, ever", shown(c.Plans(t.Context(), Filter{Plan: "free"}, saoPaulo)), "[{free 2 1 5}]")
+	equal(t, "plans, ever", shown(c.Plans(t.Context(), Filter{Layer: "daily", Plan: "free"}, saoPaulo)), "[{free 2 1 5}]")
 	days := Days{t0, t0.Add(day)}
 	equal(t, "free", shown(c.Distribution(t.Context(), "free", days)), "[{7 1 0} {200 2 1}]")
 	equal(t, "pro", shown(c.Distribution(t.Context(), "pro", Days{})), "[{1230 2 0}]")
@@ -58,8 +57,18 @@ func TestWhatIf(t *testing.T) {
 	} {
 		c.pg.Exec(`DELETE FROM cnpj_ratelimit.daily_usage; INSERT INTO cnpj_ratelimit.daily_usage
 			(day, user_id, plan, daily_limit, admitted, refused, spent, refunded, uneven, shadow) SELECT '2026-03-01', '7', * FROM (VALUES ` + tc.rows + `) v`)
-		equal(t, tc.what, shown(c.WhatIf(t.Context(), tc.plan, tc.limit, Days{t0, t0})), fmt.Sprint(tc.want))
+		equal(t, tc.what, shown(c.WhatIf(t.Context(), tc.plan, Days{t0, t0}, 1e6, tc.limit, 0)), shown(eachAlone(t, c, tc.plan, 1e6, tc.limit, 0), nil))
+		equal(t, tc.what, eachAlone(t, c, tc.plan, tc.limit)[0], tc.want)
 	}
+}
+
+func eachAlone(t *testing.T, c console, plan string, limits ...int64) (all []Outcome) {
+	for _, limit := range limits {
+		one, err := c.WhatIf(t.Context(), plan, Days{t0, t0}, limit)
+		must(t, err)
+		all = append(all, one...)
+	}
+	return all
 }
 
 func TestAnExactWhatIfIsWhatAReplayGives(t *testing.T) {
@@ -106,9 +115,13 @@ func TestAnExactWhatIfIsWhatAReplayGives(t *testing.T) {
 		for _, plan := range []string{"free", "pro"} {
 			limits := map[string]int64{"free": 4, "pro": 8}
 			limits[plan] = rapid.Int64Range(0, 10).Draw(t, "limit")
-			got, err := c.WhatIf(ctx, plan, limits[plan], Days{})
-			if want := play(requests, limits, func(Usage) {})[plan]; err != nil || got.Exact && got.RequestsRefused != want {
-				t.Fatalf("%s: %+v, error %v; a replay refuses %d", plan, got, err, want)
+			outcomes, err := c.WhatIf(ctx, plan, Days{}, limits[plan])
+			if err != nil {
+				t.Fatal(err)
+			}
+			got := outcomes[0]
+			if want := play(requests, limits, func(Usage) {})[plan]; got.Exact && got.RequestsRefused != want {
+				t.Fatalf("%s: %+v; a replay refuses %d", plan, got, want)
 			}
 			if got.Exact && got.RequestsRefused > 0 {
 				exact++

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
@@ -16,6 +17,7 @@ import (
 const (
 	readerConnections = 4
 	readTimeout       = 20 * time.Second
+	answerTimeout     = 5 * time.Second
 	// Set for each transaction, which PgBouncer can honour. The server's own
 	// timeout ends a query whose client has gone. Compiling these queries takes
 	// longer than it saves.
@@ -27,11 +29,15 @@ const (
 // Postgres or in the wait for a connection.
 var ErrSlow = errors.New("the query took too long")
 
+var errSilent = fmt.Errorf("no sign of life within %s", answerTimeout)
+
 // Reader answers the console's questions on one limiter. It has a small pool
 // of its own, so a slow question holds up neither lookups nor writes. Until a
 // recorder has made the schema, every answer is empty.
 type Reader struct {
-	pool    *pgxpool.Pool
+	pool *pgxpool.Pool
+	// Questions queue here, so that a wait for the pool is a wait for the server.
+	turns   *semaphore.Weighted
 	limiter string
 }
 
@@ -41,7 +47,7 @@ func NewReader(postgresURL, limiter string) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Reader{pool: pool, limiter: limiter}, nil
+	return &Reader{pool: pool, turns: semaphore.NewWeighted(readerConnections), limiter: limiter}, nil
 }
 
 // Close closes the reader's connections.
@@ -54,16 +60,41 @@ type snapshot struct {
 	limiter string
 }
 
-// read gives the connection back before it returns.
-func read[T any](ctx context.Context, r *Reader, ask func(snapshot) ([]T, error)) (items []T, err error) {
+// withConnection lends a connection that has just answered, so that a server
+// which hangs is not taken for a slow query.
+func (r *Reader) withConnection(ctx context.Context, use func(context.Context, *pgxpool.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	err = pgx.BeginTxFunc(ctx, r.pool, pgx.TxOptions{BeginQuery: beginRead}, func(tx pgx.Tx) (err error) {
-		items, err = ask(snapshot{ctx, tx, r.limiter})
-		return err
+	if err := r.turns.Acquire(ctx, 1); err != nil {
+		return explain(err)
+	}
+	defer r.turns.Release(1)
+
+	brief, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	conn, err := r.pool.Acquire(brief)
+	if err == nil {
+		defer conn.Release()
+		err = conn.Ping(brief)
+	}
+	if err == nil {
+		err = use(ctx, conn)
+	} else if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return errSilent
+	}
+	return explain(err)
+}
+
+// read gives the connection back before it returns.
+func read[T any](ctx context.Context, r *Reader, ask func(snapshot) ([]T, error)) (items []T, err error) {
+	err = r.withConnection(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: beginRead}, func(tx pgx.Tx) (err error) {
+			items, err = ask(snapshot{ctx, tx, r.limiter})
+			return err
+		})
 	})
 	if err != nil {
-		return []T{}, explain(err)
+		return nil, err
 	}
 	return items, nil
 }

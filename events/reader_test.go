@@ -141,13 +141,26 @@ func TestNoSchemaIsEmptyButNoServerIsAnError(t *testing.T) {
 	equal(t, "top", shown(r.Top(ctx, Filter{}, "ip", 1)), "[]")
 	equal(t, "timeline", shown(r.Timeline(ctx, Filter{}, time.UTC)), "[]")
 	equal(t, "plans", shown(r.Plans(ctx, Filter{}, time.UTC)), "[]")
-	equal(t, "what-if", shown(r.WhatIf(ctx, "free", 1, Days{})), "{0 0 0 true}")
+	equal(t, "what-if", shown(r.WhatIf(ctx, "free", Days{}, 1)), "[{0 0 0 true}]")
 	equal(t, "erased", shown(r.EraseUser(ctx, "7")), "0")
 
 	pg.Kill()
 	if _, err := r.Top(ctx, Filter{}, "ip", 1); err == nil || errors.Is(err, ErrSlow) {
 		t.Errorf("with Postgres down: %v", err)
 	}
+}
+
+func TestAServerThatHangsIsNoSlowQuery(t *testing.T) {
+	t.Parallel()
+	c := newConsole(t)
+	equal(t, "before", shown(c.Top(t.Context(), Filter{}, "ip", 1)), "[]")
+	c.pg.Pause()
+	_, err := c.Top(t.Context(), Filter{}, "ip", 1)
+	equal(t, "on an open connection", err, errSilent)
+	_, err = c.EraseUser(t.Context(), "7")
+	equal(t, "on a new one", err, errSilent)
+	c.pg.Resume()
+	equal(t, "after", shown(c.Top(t.Context(), Filter{}, "ip", 1)), "[]")
 }
 
 func TestBusyReadersDoNotHoldUpWrites(t *testing.T) {

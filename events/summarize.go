@@ -68,11 +68,15 @@ func summaryStatements() []string {
 	}
 	for by, c := range rankable {
 		statements = append(statements, `
-		INSERT INTO cnpj_ratelimit.day_leaders (limiter, day, ranked_by, key, hits, shadow_hits, clients, cutoff)
-		SELECT @limiter, @day::timestamptz, '`+by+`', leaders.*, CASE WHEN count(*) OVER () = @leaders THEN min(hits) OVER () ELSE 0 END
+		INSERT INTO cnpj_ratelimit.day_leaders (limiter, day, ranked_by, layer, key, hits, shadow_hits, clients, cutoff)
+		SELECT @limiter, @day::timestamptz, '`+by+`', ranked_layer, leaders.*,
+			CASE WHEN count(*) OVER (PARTITION BY ranked_layer) = @leaders THEN min(hits) OVER (PARTITION BY ranked_layer) ELSE 0 END
 		FROM (
+			SELECT layer FROM cnpj_ratelimit.day_totals WHERE limiter = @limiter AND day = @day UNION SELECT ''
+		) layers (ranked_layer), LATERAL (
 			SELECT `+c.text+`(`+by+`), `+sumHits+`, array_agg(DISTINCT `+clientHash+`)
-			FROM `+eventsOfDay+` AND `+by+` IS NOT NULL GROUP BY `+by+` ORDER BY 2 DESC LIMIT @leaders
+			FROM `+eventsOfDay+` AND ranked_layer IN (layer, '') AND `+by+` IS NOT NULL
+			GROUP BY `+by+` ORDER BY 2 DESC LIMIT @leaders
 		) leaders`)
 	}
 	return statements

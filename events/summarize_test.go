@@ -35,16 +35,16 @@ func TestSummariesGiveTheAnswersOfTheEvents(t *testing.T) {
 
 	check := func(when string) {
 		t.Helper()
-		for _, f := range []Filter{{}, {Since: t0, Until: t0.Add(4*day + time.Minute)}} {
+		for _, f := range []Filter{{}, {Since: t0, Until: t0.Add(4*day + time.Minute)}, {Layer: "daily"}} {
 			since, until := f.period()
 			for by := range rankable {
 				for _, limit := range []int{2, 8, 40} {
-					equal(t, fmt.Sprintf("%s: top %d by %s since %v", when, limit, by, since), shown(c.Top(t.Context(), f, by, limit)),
+					equal(t, fmt.Sprintf("%s: top %d by %s of %+v", when, limit, by, f), shown(c.Top(t.Context(), f, by, limit)),
 						scalar(t, c.pg, fmt.Sprintf(`SELECT '[' || coalesce(string_agg(concat_ws(' ', '{' || k, h, s, c || '}'), ' '), '') || ']' FROM (
 						SELECT regexp_replace(%[1]s::text, '(.)/32', '\1') k, sum(hits) h, sum(hits * shadow::int) s, count(DISTINCT coalesce(user_id, ip::text)) c
-						FROM cnpj_ratelimit.throttle_events WHERE limiter = 'default' AND %[1]s IS NOT NULL
+						FROM cnpj_ratelimit.throttle_events WHERE limiter = 'default' AND %[1]s IS NOT NULL AND '%[5]s' IN (layer, '')
 						AND occurred_at >= '%[2]s' AND occurred_at < '%[3]s' GROUP BY %[1]s ORDER BY 2 DESC, %[1]s LIMIT %[4]d) top`,
-							by, since.Format(time.RFC3339), until.Format(time.RFC3339), limit)))
+							by, since.Format(time.RFC3339), until.Format(time.RFC3339), limit, f.Layer)))
 				}
 			}
 			f.Plan, f.Until = "free", t0.Add(4*day+time.Minute)
@@ -74,7 +74,8 @@ func TestPastDaysAreReadFromSummaries(t *testing.T) {
 	c.pg.Exec(skewedEvents)
 	c.summarize(t)
 	answers := func() string {
-		return shown(c.Top(t.Context(), Filter{}, "path", 2)) + shown(c.Timeline(t.Context(), Filter{Since: t0.Truncate(day), Until: t0.Add(9 * day)}, time.UTC))
+		return shown(c.Top(t.Context(), Filter{}, "path", 2)) + shown(c.Top(t.Context(), Filter{Layer: "burst"}, "route", 2)) +
+			shown(c.Timeline(t.Context(), Filter{Since: t0.Truncate(day), Until: t0.Add(9 * day)}, time.UTC))
 	}
 	before := answers()
 	c.pg.Exec(`ALTER TABLE cnpj_ratelimit.throttle_events DISABLE TRIGGER USER; DELETE FROM cnpj_ratelimit.throttle_events`)

@@ -46,9 +46,9 @@ func (r *Reader) Top(ctx context.Context, f Filter, by string, limit int) ([]Ran
 	return read(ctx, r, func(s snapshot) ([]Ranked, error) {
 		where, args := f.where()
 		limit = max(limit, 1)
-		args["limit"], args["candidates"], args["by"] = limit, 2*limit+100, by
+		args["limit"], args["candidates"], args["by"], args["ranked_layer"] = limit, 2*limit+100, by, storable(f.Layer)
 		k := ranking{s, by, where, args}
-		if f == (Filter{Since: f.Since, Until: f.Until}) {
+		if f == (Filter{Since: f.Since, Until: f.Until, Layer: f.Layer}) {
 			c, err := s.cover(f, args)
 			if err != nil {
 				return nil, err
@@ -91,7 +91,7 @@ func (k ranking) fromEvents() ([]Ranked, error) {
 // above the bound of all others. That fails only where the ranking is nearly flat.
 func (k ranking) fromSummaries(c coverage, limit int) (top []Ranked, proven bool, err error) {
 	column := rankable[k.by]
-	leaders := "cnpj_ratelimit.day_leaders WHERE limiter = @limiter AND ranked_by = @by AND " + c.days
+	leaders := "cnpj_ratelimit.day_leaders WHERE limiter = @limiter AND ranked_by = @by AND layer = @ranked_layer AND " + c.days
 	type cutoffs struct {
 		Days []time.Time
 		Sum  int64
@@ -108,7 +108,7 @@ func (k ranking) fromSummaries(c coverage, limit int) (top []Ranked, proven bool
 		SELECT unnest(@cut_days::timestamptz[]) EXCEPT SELECT day FROM ` + leaders + ` AND key = wanted.key
 	) cut (start), LATERAL (
 		SELECT hits, shadow, user_id, ip FROM cnpj_ratelimit.throttle_events
-		WHERE limiter = @limiter AND ` + k.by + ` = wanted.key::` + column.sqlType + `
+		WHERE ` + k.where + ` AND ` + k.by + ` = wanted.key::` + column.sqlType + `
 			AND occurred_at >= start AND occurred_at < start + interval '24 hours' OFFSET 0
 	) left_out`
 

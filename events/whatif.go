@@ -2,6 +2,7 @@ package events
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -24,7 +25,9 @@ type Outcome struct {
 // wants no more than it asked for, and a change of plan is from the lower limit
 // to the higher.
 const whatIf = `
-WITH days AS (
+WITH limits (tried, place) AS MATERIALIZED (
+	SELECT * FROM unnest(@limits::float8[]) WITH ORDINALITY
+), days AS (
 	SELECT user_id,
 		sum(admitted::float8) FILTER (WHERE mine) AS admitted,
 		sum(refused::float8) FILTER (WHERE mine) AS refused,
@@ -42,29 +45,32 @@ WITH days AS (
 		FROM cnpj_ratelimit.daily_usage WHERE ` + inDays + ` ORDER BY day, user_id
 	) usage GROUP BY day, user_id HAVING bool_or(mine)
 ), rooms AS (
-	SELECT *, greatest(0, @limit::float8 - CASE WHEN ceiling_elsewhere < ceiling THEN spent_elsewhere ELSE 0 END) AS room,
+	SELECT *, greatest(0, tried - CASE WHEN ceiling_elsewhere < ceiling THEN spent_elsewhere ELSE 0 END) AS room,
 		CASE WHEN admitted > 0 AND spent > 0 THEN spent / admitted ELSE 1 END AS cost
-	FROM days
+	-- Most days fit most limits, and only count their user.
+	FROM days LEFT JOIN limits ON refused > 0 OR peak > tried
 ), users AS (
-	SELECT
+	SELECT user_id, place,
 		sum(CASE WHEN spent > room THEN admitted - floor(room / cost) ELSE 0 END
-			+ greatest(0, refused - floor(greatest(0, @limit::float8 - greatest(refused_at, spent)) / cost))) AS refused,
-		bool_and(refused = 0 AND peak <= @limit::float8
-			OR parts = 1 AND ceiling = @limit::float8 AND spent <= ceiling
+			+ greatest(0, refused - floor(greatest(0, tried - greatest(refused_at, spent)) / cost))) AS refused,
+		bool_and(parts = 1 AND ceiling = tried AND spent <= ceiling
 			OR NOT uneven AND admitted <= ceiling AND CASE
 				WHEN refused = 0 THEN spent_elsewhere = 0
-				ELSE @limit::float8 <= refused_at AND refused_at <= admitted END) AS exact
-	FROM rooms GROUP BY user_id
+				ELSE tried <= refused_at AND refused_at <= admitted END) AS exact
+	FROM rooms GROUP BY user_id, place
 )
-SELECT count(*), count(*) FILTER (WHERE refused > 0), coalesce(sum(refused), 0)::bigint, coalesce(bool_and(exact), true) FROM users`
+SELECT (SELECT count(DISTINCT user_id) FROM users),
+	count(*) FILTER (WHERE refused > 0), coalesce(sum(refused), 0)::bigint, coalesce(bool_and(exact), true)
+FROM limits LEFT JOIN users USING (place) GROUP BY place ORDER BY place`
 
-// WhatIf replays the plan's daily usage against another limit, of 0 or more.
-func (r *Reader) WhatIf(ctx context.Context, plan string, limit int64, days Days) (Outcome, error) {
+// WhatIf replays the plan's daily usage against other limits, of 0 or more, and
+// returns an outcome for each.
+func (r *Reader) WhatIf(ctx context.Context, plan string, days Days, limits ...int64) ([]Outcome, error) {
 	args := days.args()
-	args["plan"], args["limit"] = storable(plan), limit
+	args["plan"], args["limits"] = storable(plan), limits
 	outcomes, err := collect(ctx, r, whatIf, args, pgx.RowToStructByPos[Outcome])
-	if len(outcomes) == 0 {
-		return Outcome{Exact: err == nil}, err
+	if err == nil && len(outcomes) == 0 { // there is no schema yet
+		outcomes = slices.Repeat([]Outcome{{Exact: true}}, len(limits))
 	}
-	return outcomes[0], nil
+	return outcomes, err
 }

@@ -28,6 +28,10 @@ const caddyfile = `http://:%d {
 	bind 127.0.0.1
 	cnpj_ratelimit {
 		burst
+		daily
+		jwt {
+			secret a-secret-that-no-request-of-the-benchmark-uses
+		}
 		postgres %s
 		events {
 			retention 0
@@ -44,6 +48,8 @@ const token = "the-token-of-the-benchmark"
 var routes = []string{
 	"/?",
 	"/?layer=burst&",
+	"/?shadow=false&",
+	"/events?layer=burst&shadow=false&",
 	"/plans?",
 	"/api/events?",
 	"/api/events?ip=203.0.113.7&",
@@ -54,6 +60,7 @@ var routes = []string{
 	"/api/events?layer=api_key&",
 	"/api/events.csv?user_id=4242&",
 	"/api/top?by=ip&",
+	"/api/top?by=ip&layer=burst&",
 	"/api/top?by=path&",
 	"/api/top?by=route&",
 	"/api/top?by=plan&",

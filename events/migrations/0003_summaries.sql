@@ -30,13 +30,15 @@ CREATE TABLE cnpj_ratelimit.day_leaders (
     -- No value that was left out that day had more hits than this.
     cutoff      bigint      NOT NULL,
     limiter     text COLLATE "C" NOT NULL,
+    -- Each layer is ranked by itself, and under '' all of them together.
+    layer       text COLLATE "C" NOT NULL,
     ranked_by   text COLLATE "C" NOT NULL,
     key         text COLLATE "C" NOT NULL,
     -- Hashes, from which the distinct clients of several days are counted.
     clients     bigint[]    NOT NULL,
-    PRIMARY KEY (limiter, ranked_by, key, day)
+    PRIMARY KEY (limiter, ranked_by, key, layer, day)
 );
-CREATE INDEX day_leaders_by_day ON cnpj_ratelimit.day_leaders (limiter, day, ranked_by);
+CREATE INDEX day_leaders_by_day ON cnpj_ratelimit.day_leaders (limiter, day, ranked_by, layer);
 
 -- As its owner, so that a role which may change events needs no further grant.
 CREATE FUNCTION cnpj_ratelimit.mark_changed_days() RETURNS trigger
