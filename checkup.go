@@ -69,10 +69,13 @@ func (c *checkup) store(l *limiter) {
 	writesPlans := l.settings.subject.Plans.Query != "" &&
 		slices.ContainsFunc(l.handlers, func(h *Handler) bool { return !h.policy.WhollyShadow() })
 	var policies []string
-	c.try("redis: the script and its keys", func(ctx context.Context) (err error) {
+	works := c.try("redis: the script and its keys", func(ctx context.Context) (err error) {
 		policies, err = l.store.Inspect(ctx, writesPlans)
 		return err
 	})
+	if works && len(policies) == 0 {
+		c.line("note", "redis: INFO is not allowed, so make sure yourself that maxmemory-policy is noeviction")
+	}
 	for _, policy := range policies {
 		if policy != "noeviction" {
 			c.line("warning", "redis: maxmemory-policy is %s, so a full Redis would drop counters and hand out quota; set noeviction", policy)

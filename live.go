@@ -51,27 +51,27 @@ func (l *limiter) zone() *time.Location {
 	return zone
 }
 
-// planOf finds a user's plan as a request would, but caches nothing in the store.
-func (l *limiter) planOf(now time.Time, who subject.Subject) (string, error) {
+// planOf finds a user's plan as a request would, but caches nothing in the
+// store. sure is false if the plan stands in for one that could not be read.
+func (l *limiter) planOf(now time.Time, who subject.Subject) (plan string, sure bool, err error) {
 	if who.User == "" {
-		return layers.Anon, nil
+		return layers.Anon, true, nil
 	}
 	name, listed := l.resolver.Plans.Listed(who.User)
 	if !listed {
-		var err error
 		if name, err = l.store.CachedPlan(now, who.User); err != nil {
-			return "", err
+			return "", false, err
 		}
 	}
-	if name == "" {
-		name, _ = l.resolver.Plans.Refill(now, who, nil)
+	if sure = name != ""; !sure {
+		name, sure = l.resolver.Plans.Refill(now, who, nil)
 	}
-	return l.handlers[0].policy.Plan(name), nil
+	return l.handlers[0].policy.Plan(name), sure, nil
 }
 
 // userUsage leaves out the layers in which the user's plan is unlimited.
 func (l *limiter) userUsage(now time.Time, user string) (plan string, all []usage, err error) {
-	if plan, err = l.planOf(now, subject.Subject{User: user}); err != nil {
+	if plan, _, err = l.planOf(now, subject.Subject{User: user}); err != nil {
 		return "", nil, err
 	}
 	all, err = l.usage(now, layers.Request{Matches: l.rules(), User: user, Plan: plan})

@@ -45,12 +45,14 @@ func (t *trial) explain(c *checkup, l *limiter) {
 		header.Set(keys.Header, t.key)
 	}
 	who := l.resolver.Identify(now, header, t.ipKey)
-	plan, err := l.planOf(now, who)
+	plan, sure, err := l.planOf(now, who)
 	if err != nil {
 		c.line("request", "%s is user %q, whose plan cannot be read: %v", t.target.EscapedPath(), who.User, err)
 		return
 	}
 	switch {
+	case !sure:
+		c.line("request", "%s is user %q, whose plan cannot be looked up; %s stands in", t.target.EscapedPath(), who.User, plan)
 	case who.User != "":
 		c.line("request", "%s is user %q, plan %s", t.target.EscapedPath(), who.User, plan)
 	case t.key != "" || t.token != "":
@@ -62,7 +64,7 @@ func (t *trial) explain(c *checkup, l *limiter) {
 	var lines []string
 	for _, h := range l.handlers {
 		for _, match := range h.policy.Match(layers.ReadPath(t.target)) {
-			req := layers.Request{Matches: []layers.Match{match}, User: who.User, IP: t.ipKey, Plan: plan}
+			req := layers.Request{Matches: []layers.Match{match}, User: who.User, IP: t.ipKey, Plan: plan, PlanUnsure: !sure}
 			if line := layerName(match.Rule) + ": " + explainMatch(now, l.store, req); !slices.Contains(lines, line) {
 				lines = append(lines, line)
 			}

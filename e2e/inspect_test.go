@@ -59,7 +59,7 @@ func (s *stack) keys(pattern string) string {
 	keys, err := s.redis.Client.Keys(s.t.Context(), pattern).Result()
 	must(s.t, err)
 	// The module's check of Redis's health leaves a key for a millisecond.
-	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, "rl:probe") })
+	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, "rl:probe") })
 	slices.Sort(keys)
 	return strings.Join(keys, " ")
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
@@ -69,4 +70,15 @@ func TestUnixSocketSkipsTheIPLayers(t *testing.T) {
 	s.awaitEvents(1)
 	equal(t, "the event's ip", s.scalar("SELECT ip FROM cnpj_ratelimit.throttle_events"), "NULL")
 	equal(t, "warnings", len(s.finalLogs(warning, "cnpj_ratelimit", "client IP")), 1)
+}
+
+func TestVisitorsAmongTheTrustedProxiesGetOneWarning(t *testing.T) {
+	t.Parallel()
+	s := newStack(t)
+	s.run(strings.Replace(site(slowBurst, toApp), "127.0.0.1/32", "private_ranges", 1))
+	passes(t, s.at("127.0.0.1"), lookup, 1)
+	passes(t, s.at("203.0.113.9"), lookup, 1)
+	equal(t, "warnings so far", len(s.caddy.Logs("counts as its proxy")), 0)
+	passes(t, s.at("192.168.0.7"), lookup, 3)
+	equal(t, "warnings", len(s.finalLogs(warning, "counts as its proxy")), 1)
 }

@@ -47,6 +47,10 @@ func (r *redisBackend) inspect(ctx context.Context) (policies []string, err erro
 	if err := r.probe(ctx); err != nil {
 		return nil, err
 	}
+	// The script seldom needs these two: EVAL after a restart, and PEXPIRE for a key with no expiry.
+	if err := r.client.Eval(ctx, "return redis.call('PEXPIRE', KEYS[1], 1)", []string{r.probeKey("")}).Err(); err != nil {
+		return nil, err
+	}
 	var mu sync.Mutex
 	ask := func(ctx context.Context, node *redis.Client) error {
 		// Providers often forbid CONFIG. Where INFO is forbidden too, the policy is just unknown.

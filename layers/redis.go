@@ -1,12 +1,10 @@
 package layers
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -63,8 +61,6 @@ type redisBackend struct {
 	health  *health
 	copies  *memory
 	sparing logs.Sparing
-	// failedSlot is where the probe goes, so that on Cluster it finds the node that failed.
-	failedSlot atomic.Value
 }
 
 func (r *redisBackend) run(now time.Time, act action, orders []order) error {
@@ -106,26 +102,24 @@ func (r *redisBackend) command(args ...any) error {
 	return r.do(call{command: redis.NewCmd(context.Background(), args...)})
 }
 
-// do tries again only while Cluster moves the call's slot, when nothing has run.
+// do logs the failures that leave Redis in use. Those that put it out have their own line.
 func (r *redisBackend) do(c call) error {
-	var deadline time.Time
-	for {
+	err := r.submit(c)
+	if (errors.Is(err, errBusy) || r.slotIsMoving(err)) && r.sparing.Due("") {
+		r.opts.Log.Error("Redis is busy or moving a slot; on_error applies to some requests", zap.Error(err))
+	}
+	return err
+}
+
+// submit tries again only while Cluster moves the call's slot, when nothing has run.
+func (r *redisBackend) submit(c call) error {
+	for began := time.Now(); ; time.Sleep(migrationPause) {
 		if err := r.fault(); err != nil {
 			return err
 		}
-		err := r.batcher.do(new(c))
-		if errors.Is(err, errBusy) && r.sparing.Due("") {
-			r.opts.Log.Error("on_error applies to some requests", zap.Error(err))
-		}
-		if !r.slotIsMoving(err) {
+		if err := r.batcher.do(new(c)); !r.slotIsMoving(err) || time.Since(began) > r.opts.Timeout {
 			return err
 		}
-		if deadline.IsZero() {
-			deadline = time.Now().Add(r.opts.Timeout)
-		} else if time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(migrationPause)
 	}
 }
 
@@ -152,21 +146,6 @@ func (r *redisBackend) sendUnlessOut(batch []*call) {
 		r.opts.OnRoundTrip(time.Since(began))
 	}
 	if i := slices.IndexFunc(batch, func(c *call) bool { return c.err != nil && !r.slotIsMoving(c.err) }); i >= 0 {
-		r.failedSlot.Store(batch[i].slot)
 		r.health.fail(batch[i].err)
 	}
-}
-
-// probe charges a counter that lives a millisecond. A Redis that is full or
-// read-only, or that forbids scripts or some of the keys, would still answer a PING.
-func (r *redisBackend) probe(ctx context.Context) error {
-	slot, _ := r.failedSlot.Load().(string)
-	name := "probe" + cmp.Or(slot, "{probe}")
-	trial := check{Match: Match{Rule: new(Rule), Cost: 1}, counter: r.opts.KeyPrefix + "rl:" + name, lenient: true, life: time.Millisecond}
-	c := &call{orders: []order{{planKey: r.opts.KeyPrefix + "uplan:" + name, checks: []check{trial}}}}
-	roundTrip(ctx, r.client, []*call{c})
-	if cluster, ok := r.client.(*redis.ClusterClient); ok && c.err != nil {
-		cluster.ReloadState(ctx) // a replica may have taken over
-	}
-	return c.err
 }
