@@ -82,6 +82,15 @@ func TestPastDaysAreReadFromSummaries(t *testing.T) {
 	equal(t, "with the events gone unnoticed", answers(), before)
 }
 
+func TestClientsOfDaysThatLeftNothingOut(t *testing.T) {
+	t.Parallel()
+	c := newConsole(t)
+	c.pg.Exec(`INSERT INTO cnpj_ratelimit.throttle_events (occurred_at, layer, plan, path, ip, user_id)
+		SELECT $1, 'daily', 'free', '/', ip, generate_series(1, 3) FROM unnest('{192.0.2.1, 2001:db8::1}'::inet[]) ip`, t0)
+	c.summarize(t)
+	equal(t, "top", shown(c.Top(t.Context(), Filter{}, "ip", 9)), "[{192.0.2.1 3 0 3} {2001:db8::1 3 0 3}]")
+}
+
 func TestAChangeThatASummaryMissedKeepsItsMark(t *testing.T) {
 	t.Parallel()
 	c := newConsole(t)

@@ -97,7 +97,9 @@ func (k ranking) fromSummaries(c coverage, limit int) (top []Ranked, proven bool
 		Sum  int64
 	}
 	cut, err := query(k.snapshot, `SELECT coalesce(array_agg(day), '{}'), coalesce(sum(cutoff), 0)::bigint
-		FROM (SELECT DISTINCT day, cutoff FROM `+leaders+` AND cutoff > 0) days`, k.args, pgx.RowToStructByPos[cutoffs])
+		FROM (SELECT DISTINCT day FROM cnpj_ratelimit.day_totals WHERE limiter = @limiter AND `+c.days+`) days,
+			LATERAL (SELECT cutoff FROM `+leaders+` AND day = days.day LIMIT 1) any_leader
+		WHERE cutoff > 0`, k.args, pgx.RowToStructByPos[cutoffs])
 	if err != nil {
 		return nil, false, err
 	}
@@ -142,10 +144,11 @@ func (k ranking) countClients(top []Ranked, period, union string) error {
 	}
 	k.args["keys"] = keys
 	sqlType := rankable[k.by].sqlType
+	// A parameter's first cast is its type, and an inet would come back as text with a mask.
 	counts, err := query(k.snapshot, `
 		WITH found AS MATERIALIZED (
 			SELECT `+k.by+` AS value, array_agg(`+clientHash+`) AS clients
-			FROM `+k.events(period)+` AND `+k.by+` = ANY (@keys::`+sqlType+`[]) GROUP BY 1
+			FROM `+k.events(period)+` AND `+k.by+` = ANY (@keys::text[]::`+sqlType+`[]) GROUP BY 1
 		)
 		SELECT (SELECT count(DISTINCT client) FROM (SELECT unnest(found.clients) `+union+`) hashes (client))
 		FROM unnest(@keys::text[]) WITH ORDINALITY AS wanted (key, place) LEFT JOIN found ON value = key::`+sqlType+`

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -113,16 +114,21 @@ func start(t testbed.T) testbed.Client {
 
 func median(console testbed.Client, target string) string {
 	seconds := make([]float64, max(*rounds, 1))
+	note := ""
 	for i := range seconds {
 		started := time.Now()
+		answer := console.Get(target)
 		// Caddy answers an empty 200 where no handler does.
-		if answer := console.Get(target); answer.Status != http.StatusOK || answer.Body == "" {
+		if answer.Status != http.StatusOK || answer.Body == "" {
 			return fmt.Sprintf("status %d, %d bytes", answer.Status, len(answer.Body))
 		}
 		seconds[i] = time.Since(started).Seconds()
+		if strings.Contains(answer.Body, "took too long to rank") {
+			note = ", ranking only the last day"
+		}
 	}
 	slices.Sort(seconds)
-	return fmt.Sprintf("%.2f", seconds[len(seconds)/2])
+	return fmt.Sprintf("%.2f", seconds[len(seconds)/2]) + note
 }
 
 func must(t testbed.T, err error) {
