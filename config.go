@@ -19,7 +19,7 @@ type Quota struct {
 	Shadow bool `json:"shadow,omitempty"`
 }
 
-// Burst limits the requests of each IP and plan in a window. The request that
+// Burst limits the requests of each client and plan in a window. The request that
 // exceeds the limit starts a cooldown, after which the count begins anew.
 type Burst struct {
 	// The limit of each plan. These add to the defaults, or override them:
@@ -143,7 +143,7 @@ type APIKey struct {
 	// returns the user's id.
 	Query string `json:"query,omitempty"`
 
-	// Maps keys, in clear, to user ids. The keys take `{env.*}` and `{file.*}`.
+	// Maps keys, in clear, to user ids. Both take `{env.*}` and `{file.*}`.
 	Keys map[string]string `json:"keys,omitempty"`
 
 	// How long an answer stands, and so how long a revoked key still counts as
@@ -160,7 +160,7 @@ type Plans struct {
 	// The JWT claim that holds the plan.
 	Claim string `json:"claim,omitempty"`
 
-	// Maps user ids to plans.
+	// Maps user ids, which take `{env.*}` and `{file.*}`, to plans.
 	Users map[string]string `json:"users,omitempty"`
 
 	// The plan of a user who has none, or one with no limits here. Default: `free`.
