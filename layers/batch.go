@@ -23,9 +23,9 @@ type call struct {
 	twins []*call
 
 	err error
-	// turn gets true if the caller is to send the next batch, and false if
-	// another has done its work.
-	turn chan bool
+	// woken ends a caller's wait: either it leads the next batch, or another has done its work.
+	woken sync.WaitGroup
+	leads bool
 }
 
 // request returns the call itself, or for n above 0 one of its twins.
@@ -55,13 +55,15 @@ func (b *batcher) do(c *call) error {
 		return errBusy
 	}
 	b.waiting = append(b.waiting, c)
+	c.leads, c.twins, c.err = false, nil, nil // it may have been tried before
 	if b.busy {
-		c.turn = make(chan bool, 1)
+		c.woken.Add(1)
+	} else {
+		b.busy, c.leads = true, true
 	}
-	b.busy = true
 	b.mu.Unlock()
 
-	if c.turn == nil || <-c.turn {
+	if c.woken.Wait(); c.leads {
 		b.lead()
 	}
 	return c.err
@@ -83,10 +85,11 @@ func (b *batcher) lead() {
 func (b *batcher) finish(batch []*call) {
 	b.mu.Lock()
 	if b.busy = len(b.waiting) > 0; b.busy {
-		b.waiting[0].turn <- true
+		b.waiting[0].leads = true
+		b.waiting[0].woken.Done()
 	}
 	b.mu.Unlock()
 	for _, c := range batch[1:] {
-		c.turn <- false
+		c.woken.Done()
 	}
 }

@@ -68,7 +68,7 @@ func (r *redisBackend) run(now time.Time, act action, orders []order) error {
 	if len(orders[0].checks) > 0 {
 		slot = orders[0].checks[0].slot
 	}
-	if err := r.do(call{action: act, orders: orders, slot: slot}); err != nil {
+	if err := r.do(&call{action: act, orders: orders, slot: slot}); err != nil {
 		return err
 	}
 	for i := range orders {
@@ -99,11 +99,11 @@ func (r *redisBackend) close() error {
 }
 
 func (r *redisBackend) command(args ...any) error {
-	return r.do(call{command: redis.NewCmd(context.Background(), args...)})
+	return r.do(&call{command: redis.NewCmd(context.Background(), args...)})
 }
 
 // do logs the failures that leave Redis in use. Those that put it out have their own line.
-func (r *redisBackend) do(c call) error {
+func (r *redisBackend) do(c *call) error {
 	err := r.submit(c)
 	if (errors.Is(err, errBusy) || r.slotIsMoving(err)) && r.sparing.Due("") {
 		r.opts.Log.Error("Redis is busy or moving a slot; on_error applies to some requests", zap.Error(err))
@@ -112,12 +112,12 @@ func (r *redisBackend) do(c call) error {
 }
 
 // submit tries again only while Cluster moves the call's slot, when nothing has run.
-func (r *redisBackend) submit(c call) error {
+func (r *redisBackend) submit(c *call) error {
 	for began := time.Now(); ; time.Sleep(migrationPause) {
 		if err := r.fault(); err != nil {
 			return err
 		}
-		if err := r.batcher.do(new(c)); !r.slotIsMoving(err) || time.Since(began) > r.opts.Timeout {
+		if err := r.batcher.do(c); !r.slotIsMoving(err) || time.Since(began) > r.opts.Timeout {
 			return err
 		}
 	}
