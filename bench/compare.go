@@ -34,26 +34,38 @@ func (c comparison) run(shared *lab) string {
 	defer end()
 	subject, base := c.setUp(l)
 	subject.warmUp(l)
-	base.warmUp(l)
+	base.wrk(l, 2*time.Second)
 
 	trips := -subject.redisTrips()
 	var a, b series
 	var ratios []float64
-	for round := range *rounds {
+	count, length, settle := *rounds, *duration, time.Duration(0)
+	if subject.users > 0 {
+		// Rows for so many users are real work for Postgres, done every few
+		// seconds. It must fall within the subject's runs, and none in the base's.
+		count, length, settle = max(3, count/4), 10*length, 6*time.Second
+		time.Sleep(settle)
+	}
+	measure := func() {
+		a.add(subject.wrk(l, length))
+		time.Sleep(settle)
+	}
+	for round := range count {
 		// The sides take turns to go first, so that a drift favours neither.
 		if round%2 == 0 {
-			a.add(subject.wrk(l, *duration))
+			measure()
 		}
-		b.add(base.wrk(l, *duration))
+		b.add(base.wrk(l, length))
 		if round%2 == 1 {
-			a.add(subject.wrk(l, *duration))
+			measure()
 		}
 		ratios = append(ratios, a.rates[round]/b.rates[round])
 	}
 	trips += subject.redisTrips()
 
+	slices.Sort(ratios)
 	row := fmt.Sprintf("| %s | %.2f (%.2f–%.2f) | %.0f / %.0f | %.1f / %.1f | %s / %s | %s |",
-		c.name, median(ratios), slices.Min(ratios), slices.Max(ratios), median(a.rates), median(b.rates),
+		c.name, median(ratios), ratios[len(ratios)/4], ratios[len(ratios)-1-len(ratios)/4], median(a.rates), median(b.rates),
 		median(a.p99s), median(b.p99s), subject.memory(), base.memory(), subject.ifCaddy("%.3f", trips/a.requests))
 	if *profiles != "" && subject.caddy != nil {
 		subject.profile(l, c.name)
@@ -64,7 +76,7 @@ func (c comparison) run(shared *lab) string {
 // warmUp goes on until every user of the load has been seen.
 func (r run) warmUp(l *lab) {
 	for sent := 0.0; sent <= 1.1*float64(r.users); {
-		sent += r.wrk(l, max(2*time.Second, time.Duration(r.users)*150*time.Microsecond)).Requests
+		sent += r.wrk(l, 2*time.Second+time.Duration(r.users)*50*time.Microsecond).Requests
 	}
 }
 

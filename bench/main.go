@@ -13,8 +13,8 @@ import (
 )
 
 var (
-	rounds    = flag.Int("rounds", 5, "rounds of each comparison")
-	duration  = flag.Duration("duration", 5*time.Second, "length of one run, in whole seconds")
+	rounds    = flag.Int("rounds", 21, "rounds of each comparison")
+	duration  = flag.Duration("duration", time.Second, "length of one run, in whole seconds")
 	only      = flag.String("only", "", "run only the comparisons whose name matches this regular expression")
 	peers     = flag.String("peers", "bench/peers", "folder with the peers' app.py and nginx.conf")
 	python    = flag.String("python", "/usr/bin/python3", "the Python that has FastAPI")
@@ -29,7 +29,7 @@ func main() {
 		must(t, err)
 		l := newLab(t)
 
-		fmt.Println("| Comparison | Ratio (range) | Requests/s | p99, ms | Memory, MB | Redis trips per request |")
+		fmt.Println("| Comparison | Ratio (quartiles) | Requests/s | p99, ms | Memory, MB | Redis trips per request |")
 		fmt.Println("| --- | --- | --- | --- | --- | --- |")
 		for _, c := range comparisons {
 			if wanted.MatchString(c.name) {

@@ -6,9 +6,12 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
+
+const longRun = 5 * time.Second
 
 // server is something that wrk can load.
 type server struct {
@@ -44,9 +47,9 @@ func (r run) profile(l *lab, name string) {
 	var profile testbed.Response
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		profile = testbed.NewClient(l.t, r.caddy.AdminAddr).With("Host", r.caddy.AdminAddr).Get(fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", duration.Seconds()))
+		profile = testbed.NewClient(l.t, r.caddy.AdminAddr).With("Host", r.caddy.AdminAddr).Get(fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", longRun.Seconds()))
 	})
-	r.wrk(l, *duration)
+	r.wrk(l, longRun)
 	wg.Wait()
 	must(l.t, os.WriteFile(filepath.Join(*profiles, name+".pprof"), []byte(profile.Body), 0o600))
 }
@@ -61,7 +64,7 @@ func floodMemoryStore(shared *lab) {
 	fmt.Printf("\n| Addresses in the memory store | Memory, MB |\n| --- | --- |\n| 0 | %s |\n", s.memory())
 	for _, mark := range []int{*addresses / 10, *addresses / 5, *addresses / 2, *addresses} {
 		for s.served < mark {
-			flood.wrk(l, *duration)
+			flood.wrk(l, longRun)
 		}
 		fmt.Printf("| %d | %s |\n", s.served, s.memory())
 	}
