@@ -2,10 +2,13 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 )
@@ -53,13 +56,24 @@ func plansPage(r *request) error {
 		v.Plans = append(v.Plans, tab{plan, v.Here.To("plans", "plan", plan, "limit", ""), plan == v.Plan})
 	}
 
-	shares, err := history.Distribution(r.Context(), v.Plan, v.Days)
-	if err == nil && len(shares) > 0 {
-		v.describe(shares)
-		err = v.try(r, history, chosen)
+	all, ctx := errgroup.WithContext(r.Context())
+	if v.Limited {
+		all.Go(func() error {
+			return v.try(ctx, history, chosen, v.Limit/2, v.Limit*3/4, v.Limit, v.Limit*3/2, v.Limit*2)
+		})
 	}
+	all.Go(func() error {
+		shares, err := history.Distribution(ctx, v.Plan, v.Days)
+		if len(shares) == 0 {
+			return err
+		}
+		if v.describe(shares); v.Limited {
+			return nil
+		}
+		return v.try(ctx, history, chosen, v.Median, v.P90, v.P99)
+	})
 	status := http.StatusOK
-	if err != nil {
+	if err := all.Wait(); err != nil {
 		v.Outage = problemOf(err)
 		status = v.Outage.status
 	}
@@ -112,19 +126,15 @@ func histogram(shares []events.Share, reach int64) *chart {
 	return newChart("Days of a user, by the quota spent on them", columns)
 }
 
-// try replays the chosen limit, if not negative, and some around the one in force.
-func (v *plansView) try(r *request, history *events.Reader, chosen int64) error {
-	limits := []int64{v.Median, v.P90, v.P99}
-	if v.Limited {
-		limits = []int64{v.Limit / 2, v.Limit * 3 / 4, v.Limit, v.Limit * 3 / 2, v.Limit * 2}
-	}
+// try replays the chosen limit, if not negative, and the others.
+func (v *plansView) try(ctx context.Context, history *events.Reader, chosen int64, limits ...int64) error {
 	if chosen >= 0 {
 		limits = append(limits, chosen)
 	}
 	slices.Sort(limits)
 	limits = slices.Compact(limits)
 
-	outcomes, err := history.WhatIf(r.Context(), v.Plan, v.Days, limits...)
+	outcomes, err := history.WhatIf(ctx, v.Plan, v.Days, limits...)
 	for i, outcome := range outcomes {
 		v.Trials = append(v.Trials, trial{outcome, limits[i], v.Limited && limits[i] == v.Limit, limits[i] == chosen})
 	}

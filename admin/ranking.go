@@ -12,7 +12,7 @@ import (
 const (
 	rankingRows = 6
 	// rankingWait is how long the page waits for a ranking of more than a day.
-	rankingWait = 3 * time.Second
+	rankingWait = 4 * time.Second
 )
 
 // ranking is the values of one column that were refused most.

@@ -43,14 +43,15 @@ WITH limits (tried, place) AS MATERIALIZED (
 		SELECT *, plan = @plan AS mine, (spent - refunded)::float8 AS net,
 			CASE WHEN daily_limit < 0 THEN 'infinity' ELSE daily_limit::float8 END AS ceiling
 		FROM cnpj_ratelimit.daily_usage WHERE ` + inDays + ` ORDER BY day, user_id
-	) usage GROUP BY day, user_id HAVING bool_or(mine)
+	) usage GROUP BY day, user_id
+	-- Most days fit every limit, and so refuse nothing.
+	HAVING bool_or(mine) AND (sum(refused::float8) FILTER (WHERE mine) > 0 OR sum(spent::float8) > (SELECT min(tried) FROM limits))
 ), rooms AS (
 	SELECT *, greatest(0, tried - CASE WHEN ceiling_elsewhere < ceiling THEN spent_elsewhere ELSE 0 END) AS room,
 		CASE WHEN admitted > 0 AND spent > 0 THEN spent / admitted ELSE 1 END AS cost
-	-- Most days fit most limits, and only count their user.
-	FROM days LEFT JOIN limits ON refused > 0 OR peak > tried
+	FROM days JOIN limits ON refused > 0 OR peak > tried
 ), users AS (
-	SELECT user_id, place,
+	SELECT place,
 		sum(CASE WHEN spent > room THEN admitted - floor(room / cost) ELSE 0 END
 			+ greatest(0, refused - floor(greatest(0, tried - greatest(refused_at, spent)) / cost))) AS refused,
 		bool_and(parts = 1 AND ceiling = tried AND spent <= ceiling
@@ -59,7 +60,7 @@ WITH limits (tried, place) AS MATERIALIZED (
 				ELSE tried <= refused_at AND refused_at <= admitted END) AS exact
 	FROM rooms GROUP BY user_id, place
 )
-SELECT (SELECT count(DISTINCT user_id) FROM users),
+SELECT (SELECT count(*) FROM (SELECT DISTINCT user_id FROM cnpj_ratelimit.daily_usage WHERE ` + inDays + ` AND plan = @plan) seen),
 	count(*) FILTER (WHERE refused > 0), coalesce(sum(refused), 0)::bigint, coalesce(bool_and(exact), true)
 FROM limits LEFT JOIN users USING (place) GROUP BY place ORDER BY place`
 
