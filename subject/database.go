@@ -63,14 +63,14 @@ func (db *database) close() {
 
 // ask returns the first value that the query gives, or "" for not found.
 func (db *database) ask(ctx context.Context, query, arg string) (string, error) {
-	answer, err := db.askOnce(ctx, query, arg)
+	answer, err := db.firstValue(ctx, query, arg)
 	if postgres.RejectedValue(err) {
 		return "", nil
 	}
 	return answer, err
 }
 
-func (db *database) askOnce(ctx context.Context, query, arg string) (string, error) {
+func (db *database) firstValue(ctx context.Context, query, arg string) (string, error) {
 	rows, err := db.pool.Query(ctx, query, arg)
 	if err != nil {
 		return "", err

@@ -137,7 +137,7 @@ func (t *tokens) verify(token string) (v verified, reason string) {
 		return v, "user_id"
 	}
 	if t.planClaim != "" {
-		v.who.PlanClaim, _ = claims[t.planClaim].(string)
+		v.who.planClaim, _ = claims[t.planClaim].(string)
 	}
 	if exp, _ := claims.GetExpirationTime(); exp != nil {
 		v.expiresAt = exp.Time

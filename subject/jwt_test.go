@@ -38,7 +38,7 @@ func verdict(t *testing.T, opts JWTOptions, token string) (reason string) {
 	must(t, err)
 	defer r.Close()
 	who := r.Identify(time.Now(), header("Authorization", "Bearer "+token), "")
-	return reason + who.User + who.PlanClaim
+	return reason + who.User + who.planClaim
 }
 
 func TestClaims(t *testing.T) {

@@ -142,5 +142,5 @@ func (p *Plans) Recall(now time.Time, who Subject) (plan string, sure bool) {
 }
 
 func (p *Plans) orFallback(plan string, who Subject) string {
-	return cmp.Or(plan, who.PlanClaim, p.opts.Default)
+	return cmp.Or(plan, who.planClaim, p.opts.Default)
 }

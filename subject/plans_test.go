@@ -100,11 +100,11 @@ func TestRecallAndOldAnswers(t *testing.T) {
 		sure      bool
 		lookups   int
 	}{
-		{"first sight", "", 0, Subject{User: "1", PlanClaim: "gold"}, "free", true, 1},
+		{"first sight", "", 0, Subject{User: "1", planClaim: "gold"}, "free", true, 1},
 		{"remembered", "UPDATE users SET plan = 'pro' WHERE id = 1", 3599, Subject{User: "1"}, "free", true, 0},
 		{"renewed", "", 3600, Subject{User: "1"}, "pro", true, 1},
 		{"NULL", "", 0, Subject{User: "3"}, "basic", true, 1},
-		{"not found is remembered, and leaves the claim", "", 1, Subject{User: "3", PlanClaim: "gold"}, "gold", true, 0},
+		{"not found is remembered, and leaves the claim", "", 1, Subject{User: "3", planClaim: "gold"}, "gold", true, 0},
 		{"for 10 s at most", "", 10, Subject{User: "3"}, "basic", true, 1},
 		{"an id of the wrong type", "", 0, Subject{User: "abc"}, "basic", true, 0},
 		{"an id out of range", "", 0, Subject{User: "99999999999999999999"}, "basic", true, 0},

@@ -20,11 +20,12 @@ const (
 type Subject struct {
 	// User is empty for an anonymous client.
 	User string
-	// PlanClaim is the plan that the user's token names, if any.
-	PlanClaim string
 	// KeysBarredUntil is set for an anonymous client whose API key was not
 	// looked up, because its address has sent too many unknown ones.
 	KeysBarredUntil time.Time
+
+	// planClaim is the plan that the user's token names, if any.
+	planClaim string
 }
 
 // Options are the settings of a [Resolver].
