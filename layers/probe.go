@@ -38,7 +38,7 @@ func (r *redisBackend) slotOfEachMaster(ctx context.Context) (slots []string, er
 	if !ok {
 		return []string{""}, nil
 	}
-	ranges, err := cluster.ClusterSlots(ctx).Result()
+	ranges, err := cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6 has no CLUSTER SHARDS
 	seen := map[string]bool{}
 	for _, owned := range ranges {
 		if len(owned.Nodes) > 0 && !seen[owned.Nodes[0].ID] {
