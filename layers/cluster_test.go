@@ -74,3 +74,13 @@ func TestCountsStayExactWhileSlotsMove(t *testing.T) {
 		}
 	}
 }
+
+// Resharding begins with a master's first slot, which is where the probe goes.
+func TestAMovingSlotDoesNotFailTheProbe(t *testing.T) {
+	cluster := testbed.StartRedisCluster(t)
+	from, to := cluster.Nodes[0].Client, cluster.Nodes[1].Client
+	must(t, to.Do(ctx, "cluster", "setslot", 0, "importing", from.ClusterMyID(ctx).Val()).Err())
+	must(t, from.Do(ctx, "cluster", "setslot", 0, "migrating", to.ClusterMyID(ctx).Val()).Err())
+	_, err := openRedis(t, cluster.URL).Inspect(ctx, true)
+	must(t, err)
+}

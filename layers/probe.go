@@ -23,7 +23,9 @@ func (r *redisBackend) probe(ctx context.Context) error {
 	}
 	roundTrip(ctx, r.client, calls)
 	for _, c := range calls {
-		err = cmp.Or(err, c.err)
+		if !r.slotIsMoving(c.err) { // then the node is well
+			err = cmp.Or(err, c.err)
+		}
 	}
 	if cluster, ok := r.client.(*redis.ClusterClient); ok && err != nil {
 		cluster.ReloadState(ctx) // a replica may have taken over

@@ -124,8 +124,10 @@ func TestTwinsFareAsIfOneAfterAnother(t *testing.T) {
 		policy, memory := drawRules(t).policy(), newMemory()
 		for range 3 {
 			who, path := rapid.SampledFrom([]client{anon, free, freeAway}).Draw(t, "client"), rapid.SampledFrom([]string{lookup, search}).Draw(t, "path")
+			expected, earlier := rapid.SampledFrom([]string{"", "", "pro"}).Draw(t, "expected"), force(rapid.IntRange(0, 2).Draw(t, "earlier"))
 			newOrders := func() []order {
-				return []order{{checks: keyspace{}.checks(noon, Request{Matches: policy.Match(decoded(path)), User: who.user, IP: who.ip, Plan: who.plan})}}
+				req := Request{Matches: policy.Match(decoded(path)), User: who.user, IP: who.ip, Plan: who.plan}
+				return []order{{planKey: "uplan:1", expected: expected, earlier: earlier, checks: keyspace{}.checks(noon, req)}}
 			}
 			if len(newOrders()[0].checks) == 0 {
 				continue // the store sends no such order

@@ -8,7 +8,8 @@ import (
 // backend keeps counters and plans. decide.lua and memory.go are its two
 // implementations, and follow one set of rules.
 type backend interface {
-	// run carries out orders as one atomic step, and writes the results into them.
+	// run carries out orders as one atomic step, and writes the results into
+	// them. It may reorder their checks.
 	run(now time.Time, act action, orders []order) error
 
 	setPlan(now time.Time, key, plan string, life time.Duration) error
