@@ -102,4 +102,4 @@ func (s *shownLimiter) ResetUser(id string) error { return s.reset(time.Now(), i
 
 func (s *shownLimiter) ResetIP(ip string) error { return s.reset(time.Now(), "", ip) }
 
-func (s *shownLimiter) DropPlan(id string) error { return s.dropPlan(id) }
+func (s *shownLimiter) DropPlan(id string) error { return s.store.DropPlan(id) }

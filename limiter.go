@@ -1,6 +1,7 @@
 package cnpjratelimit
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -145,4 +146,12 @@ func (l *limiter) storeKind() string {
 		return "memory"
 	}
 	return "redis"
+}
+
+// sinkFault returns why events are not reaching Postgres, or nil. The store has its own Fault.
+func (l *limiter) sinkFault() (err error) {
+	for _, h := range l.handlers {
+		err = cmp.Or(err, h.reporter.recorder.Fault())
+	}
+	return err
 }

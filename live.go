@@ -15,42 +15,6 @@ type usage struct {
 	plan string
 }
 
-// rules has each of the limiter's layers once, as its first handler has it.
-func (l *limiter) rules() (matches []layers.Match) {
-	for _, h := range l.handlers {
-		for _, rule := range h.policy.Rules {
-			if !slices.ContainsFunc(matches, rule.SharesCounters) {
-				matches = append(matches, layers.Match{Rule: rule, Cost: 1})
-			}
-		}
-	}
-	return matches
-}
-
-// limitsInForce describes each different rule in a line. differ says that
-// handlers count in one layer by different rules, of which live usage shows the first.
-func (l *limiter) limitsInForce() (lines []string, differ bool) {
-	for _, h := range l.handlers {
-		for _, line := range h.summary().layers {
-			if !slices.Contains(lines, line) {
-				lines = append(lines, line)
-			}
-		}
-	}
-	return lines, len(lines) > len(l.rules())
-}
-
-// zone is where the limiter's days begin.
-func (l *limiter) zone() *time.Location {
-	for _, match := range l.rules() {
-		if match.Layer.IsQuota() {
-			return match.Zone
-		}
-	}
-	zone, _ := parseZone(defaultTimezone)
-	return zone
-}
-
 // planOf finds a user's plan as a request would, but caches nothing in the
 // store. sure is false if the plan stands in for one that could not be read.
 func (l *limiter) planOf(now time.Time, who subject.Subject) (plan string, sure bool, err error) {
@@ -116,15 +80,4 @@ func (l *limiter) underEveryPlan(client layers.Request) (all []layers.Request) {
 		all = append(all, client)
 	}
 	return all
-}
-
-// dropPlan does what the payment webhook does.
-func (l *limiter) dropPlan(user string) error { return l.store.DropPlan(user) }
-
-// sinkFault returns why events are not reaching Postgres, or nil. The store has its own Fault.
-func (l *limiter) sinkFault() (err error) {
-	for _, h := range l.handlers {
-		err = cmp.Or(err, h.reporter.recorder.Fault())
-	}
-	return err
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -74,4 +75,40 @@ func layerName(rule *layers.Rule) string {
 		return string(rule.Layer) + " (shadow)"
 	}
 	return string(rule.Layer)
+}
+
+// rules has each of the limiter's layers once, as its first handler has it.
+func (l *limiter) rules() (matches []layers.Match) {
+	for _, h := range l.handlers {
+		for _, rule := range h.policy.Rules {
+			if !slices.ContainsFunc(matches, rule.SharesCounters) {
+				matches = append(matches, layers.Match{Rule: rule, Cost: 1})
+			}
+		}
+	}
+	return matches
+}
+
+// limitsInForce describes each different rule in a line. differ says that
+// handlers count in one layer by different rules, of which live usage shows the first.
+func (l *limiter) limitsInForce() (lines []string, differ bool) {
+	for _, h := range l.handlers {
+		for _, line := range h.summary().layers {
+			if !slices.Contains(lines, line) {
+				lines = append(lines, line)
+			}
+		}
+	}
+	return lines, len(lines) > len(l.rules())
+}
+
+// zone is where the limiter's days begin.
+func (l *limiter) zone() *time.Location {
+	for _, match := range l.rules() {
+		if match.Layer.IsQuota() {
+			return match.Zone
+		}
+	}
+	zone, _ := parseZone(defaultTimezone)
+	return zone
 }
