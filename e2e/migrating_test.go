@@ -105,7 +105,7 @@ func TestMigration(t *testing.T) {
 	m.refusedByApp(m.client().From("127.0.0.2"), lookup)
 	passes(t, m.client().From("127.0.0.3"), lookup, 1)
 
-	next := testbed.NewClient(t, m.internal).From("127.0.0.4").With("X-Forwarded-For", "203.0.113.1")
+	next := testbed.NewClient(t, m.internal).With("X-Forwarded-For", "203.0.113.1")
 	passes(t, next, lookup, 1)
 	equal(t, "both limiters see the visitor behind Next.js", m.keys("*:203.0.113.1"), "rl:cnt:anon:203.0.113.1 rl:shadow:cnt:anon:203.0.113.1")
 

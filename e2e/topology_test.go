@@ -112,7 +112,10 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 		refusals += tally.Total()
 	}
 	first.awaitEvents(refusals)
-	equal(t, "advisory locks left", first.scalar("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"), "0")
+	// Background work holds one for a moment. One taken for the session would stay.
+	testbed.Eventually(t, "no advisory lock to be left", func() bool {
+		return first.scalar("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+	})
 	for _, s := range instances {
 		equal(t, "errors from Postgres", len(s.finalLogs("SQLSTATE")), 0)
 	}
