@@ -2,42 +2,48 @@ package layers
 
 import (
 	"hash/maphash"
-	"math"
 	"time"
 )
 
 // table is a bounded map of counters that expire. It holds no pointer, so a
 // million counters cost the garbage collector nothing. A cache library would
 // not do: a full one may turn a new key away, and that client would go uncounted.
+// Nor would Go's map, which doubles in size while keys come and go.
+//
+// Each key has two buckets and settles in the emptier one. That keeps them so
+// level that a key finds both full only when the table is about 80% full.
 type table struct {
-	capacity int
-	seeds    [2]maphash.Seed
-	cells    map[digest]cell
+	maxBuckets int
+	seeds      [2]maphash.Seed
+	buckets    []bucket
 }
 
-// digest stands for a key. At 128 bits, with secret seeds, keys do not collide.
-type digest [2]uint64
+type bucket [12]cell
 
+// cell is vacant once it has expired.
 type cell struct {
+	key       digest
 	count     int64
 	expiresAt int64 // Unix nanoseconds
 }
 
-func newTable(capacity int) *table {
-	return &table{
-		capacity: capacity,
-		seeds:    [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-		cells:    map[digest]cell{},
-	}
-}
+// digest stands for a key, and each half picks one of its buckets. At 128
+// bits, with secret seeds, keys do not collide.
+type digest [2]uint64
 
-func (t *table) digest(key string) digest {
-	return digest{maphash.String(t.seeds[0], key), maphash.String(t.seeds[1], key)}
+// newTable returns a table that grows until it has ample room for capacity counters.
+func newTable(capacity int) *table {
+	const cellsInUse = 8 // of a bucket, on average
+	return &table{
+		maxBuckets: capacity / cellsInUse,
+		seeds:      [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		buckets:    make([]bucket, 1),
+	}
 }
 
 // get returns a key's count and what is left of its life, or two zeros.
 func (t *table) get(now time.Time, key string) (int64, time.Duration) {
-	if c := t.cells[t.digest(key)]; c.expiresAt > now.UnixNano() {
+	if c := t.find(t.digest(key)); c != nil && c.alive(now) {
 		return c.count, time.Duration(c.expiresAt - now.UnixNano())
 	}
 	return 0, 0
@@ -45,30 +51,83 @@ func (t *table) get(now time.Time, key string) (int64, time.Duration) {
 
 func (t *table) set(now time.Time, key string, count int64, life time.Duration) {
 	d := t.digest(key)
-	if _, exists := t.cells[d]; !exists {
-		t.makeRoom(now)
+	c := t.find(d)
+	if c == nil {
+		c = t.makeRoom(now, d)
 	}
-	t.cells[d] = cell{count, now.Add(life).UnixNano()}
+	*c = cell{d, count, now.Add(life).UnixNano()}
 }
 
-func (t *table) delete(key string) { delete(t.cells, t.digest(key)) }
-
-// makeRoom looks at a few cells at random and clears those that have expired.
-// If the table is still full, the one closest to expiry goes.
-func (t *table) makeRoom(now time.Time) {
-	var victim digest
-	soonest, samples := int64(math.MaxInt64), 4
-	for d, c := range t.cells {
-		if c.expiresAt <= now.UnixNano() {
-			delete(t.cells, d)
-		} else if c.expiresAt < soonest {
-			victim, soonest = d, c.expiresAt
-		}
-		if samples--; samples == 0 {
-			break
-		}
-	}
-	if len(t.cells) >= t.capacity {
-		delete(t.cells, victim)
+func (t *table) delete(key string) {
+	if c := t.find(t.digest(key)); c != nil {
+		*c = cell{}
 	}
 }
+
+func (t *table) digest(key string) digest {
+	return digest{maphash.String(t.seeds[0], key), maphash.String(t.seeds[1], key)}
+}
+
+func (t *table) bucket(hash uint64) *bucket { return &t.buckets[hash%uint64(len(t.buckets))] }
+
+func (t *table) find(d digest) *cell {
+	for _, hash := range d {
+		b := t.bucket(hash)
+		for i := range b {
+			if b[i].key == d {
+				return &b[i]
+			}
+		}
+	}
+	return nil
+}
+
+// makeRoom returns the cell for a new key. If both of its buckets are full and
+// the table cannot grow, that is the one closest to expiry.
+func (t *table) makeRoom(now time.Time, d digest) *cell {
+	for {
+		c, alive := t.bucket(d[0]).soonest(now)
+		other, otherAlive := t.bucket(d[1]).soonest(now)
+		if otherAlive < alive || otherAlive == alive && other.expiresAt < c.expiresAt {
+			c = other
+		}
+		if !c.alive(now) || len(t.buckets) >= t.maxBuckets {
+			return c
+		}
+		t.grow()
+	}
+}
+
+// grow splits each bucket in two. A cell keeps its position, so none can clash.
+func (t *table) grow() {
+	old := *t
+	t.buckets = make([]bucket, 2*len(old.buckets))
+	for i := range old.buckets {
+		b := &old.buckets[i]
+		for position, c := range b {
+			hash := c.key[0]
+			if old.bucket(hash) != b {
+				hash = c.key[1]
+			}
+			if c != (cell{}) {
+				t.bucket(hash)[position] = c
+			}
+		}
+	}
+}
+
+// soonest returns the cell that expires first, and how many are alive.
+func (b *bucket) soonest(now time.Time) (first *cell, alive int) {
+	first = &b[0]
+	for i := range b {
+		if b[i].expiresAt < first.expiresAt {
+			first = &b[i]
+		}
+		if b[i].alive(now) {
+			alive++
+		}
+	}
+	return first, alive
+}
+
+func (c *cell) alive(now time.Time) bool { return c.expiresAt > now.UnixNano() }

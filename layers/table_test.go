@@ -1,0 +1,63 @@
+package layers
+
+import (
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+)
+
+func cellsOf(t *table) int { return len(t.buckets) * len(bucket{}) }
+
+func TestExpiredCountersMakeWay(t *testing.T) {
+	table := newTable(maxIPCounters)
+	for i := range 10_000 {
+		table.set(noon.Add(time.Duration(i)*time.Second), strconv.Itoa(i), 1, 10*time.Second)
+	}
+	if cells := cellsOf(table); cells > 100 {
+		t.Errorf("%d counters are kept, of which 10 are alive", cells)
+	}
+}
+
+func TestATableWithinItsCapacityForgetsNothing(t *testing.T) {
+	const capacity = 3000
+	table, model, random := newTable(capacity), map[string]cell{}, rand.New(rand.NewPCG(1, 2))
+	for step := range 200_000 {
+		now, key := noon.Add(time.Duration(step)*time.Millisecond), strconv.Itoa(random.IntN(capacity))
+		want := model[key]
+		if want.expiresAt <= now.UnixNano() {
+			want = cell{expiresAt: now.UnixNano()}
+		}
+		if count, left := table.get(now, key); count != want.count || now.Add(left).UnixNano() != want.expiresAt {
+			t.Fatalf("step %d: key %s has %d for %v, want %+v", step, key, count, left, want)
+		}
+
+		if life := time.Duration(random.IntN(100)) * time.Second; life == 0 {
+			table.delete(key)
+			delete(model, key)
+		} else {
+			table.set(now, key, int64(step), life)
+			model[key] = cell{count: int64(step), expiresAt: now.Add(life).UnixNano()}
+		}
+	}
+}
+
+func TestAFullTableStopsGrowingAndKeepsWhatLivesLongest(t *testing.T) {
+	const capacity = 1000
+	table := newTable(capacity)
+	for i := range 50 {
+		table.set(noon, "lock"+strconv.Itoa(i), 1, time.Hour)
+	}
+	for i := range 100 * capacity {
+		table.set(noon, strconv.Itoa(i), 1, time.Minute)
+	}
+
+	if cells := cellsOf(table); cells > 2*capacity {
+		t.Errorf("the table has %d cells for a capacity of %d", cells, capacity)
+	}
+	for i := range 50 {
+		if _, left := table.get(noon, "lock"+strconv.Itoa(i)); left != time.Hour {
+			t.Errorf("lock %d has %v left", i, left)
+		}
+	}
+}
