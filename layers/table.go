@@ -11,7 +11,7 @@ import (
 // Nor would Go's map, which doubles in size while keys come and go.
 //
 // Each key has two buckets and settles in the emptier one. That keeps them so
-// level that a key finds both full only when the table is about 80% full.
+// level that a key finds both full only when the table is over two thirds full.
 type table struct {
 	maxBuckets int
 	seeds      [2]maphash.Seed
@@ -99,6 +99,7 @@ func (t *table) makeRoom(now time.Time, d digest) *cell {
 }
 
 // grow splits each bucket in two. A cell keeps its position, so none can clash.
+// The last and longest split holds the store for about 0.1 s, once in a process's life.
 func (t *table) grow() {
 	old := *t
 	t.buckets = make([]bucket, 2*len(old.buckets))

@@ -61,3 +61,19 @@ func TestAFullTableStopsGrowingAndKeepsWhatLivesLongest(t *testing.T) {
 		}
 	}
 }
+
+func TestTheSoonestOfBothBucketsGivesWay(t *testing.T) {
+	for soonest := range 2 {
+		table := &table{maxBuckets: 2, buckets: make([]bucket, 2)}
+		for i := range table.buckets {
+			for j := range table.buckets[i] {
+				table.buckets[i][j].expiresAt = noon.Add(time.Hour).UnixNano()
+			}
+		}
+		want := &table.buckets[soonest][5]
+		want.expiresAt--
+		if table.makeRoom(noon, digest{0, 1}) != want {
+			t.Errorf("bucket %d keeps the counter that expires first", soonest)
+		}
+	}
+}
