@@ -16,8 +16,8 @@ func TestAFloodOfAddressesIsCappedAndSparesQuotas(t *testing.T) {
 		// The newcomer is counted even though the table is full.
 		send(2, client{plan: Anon, ip: strconv.Itoa(i)}, lookup, allowed, Burst, 8, time.Minute)(r)
 	}
-	if cells := cellsOf(m.ips); cells > 200 {
-		t.Errorf("the table has %d counters", cells)
+	if cells := cellsOf(m.ips); cells != 192 { // 16 buckets, the first size with room for 100
+		t.Errorf("the table has %d cells", cells)
 	}
 	send(1, free, export, allowed, Daily, 194, toMidnight)(r)
 }
