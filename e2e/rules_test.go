@@ -39,8 +39,9 @@ func monthlyLimit(plan string, limit any) string {
 	return fmt.Sprintf("\ncnpj_ratelimit monthly {\nlimit %s %v\n}\n", plan, limit)
 }
 
+// Not beside other tests: a dozen limiters connect to the Cluster at once, and on a
+// starved machine they would miss the 3 s that the first probe has.
 func TestFurtherRules(t *testing.T) {
-	t.Parallel()
 	refunding := dailyLimit("free", 5) + "cnpj_ratelimit refund 5xx 404\n"
 	cases := map[string]ruleCase{
 		"escalate": {"cnpj_ratelimit burst {\nlimit anon 1\nwindow 1h\ncooldown 10ms\nescalate 110 1m\n}", locksGrow},
