@@ -202,6 +202,12 @@ func (p *Plans) Recall(now time.Time, who Subject) (plan string, sure bool) {
 	return p.Refill(now, who, nil)
 }
 
+// Last returns the plan that this process last saw a user on, however long ago. It does no I/O.
+func (p *Plans) Last(who Subject) (plan string, seen bool) {
+	last, seen := p.last.get(who.User)
+	return p.orFallback(last.plan, who), seen
+}
+
 // orFallback replaces an empty plan with the token's claim, or else the default.
 func (p *Plans) orFallback(plan string, who Subject) string {
 	return cmp.Or(plan, who.planClaim, p.opts.Default)
