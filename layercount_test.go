@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed/site"
 )
 
 const failedLogins = "limit 3\nkey body username\ncount 401"
@@ -36,31 +37,33 @@ func startLoginApp(t *testing.T) *loginApp {
 	return app
 }
 
-func (c client) logIn(path, password string) response {
-	return c.post(path, formBody, "username=ana&password="+password)
+func logIn(c site.Client, path, password string) site.Response {
+	return c.Post(path, formBody, "username=ana&password="+password)
 }
 
 func TestCountKeepsOnlyTheFailures(t *testing.T) {
-	anonymous := serve(t, ownLayer(failedLogins), startLoginApp(t).proxy)
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer(failedLogins), startLoginApp(t).proxy)
 
 	for i := range 3 {
-		anonymous.logIn("/", "right").is(fmt.Sprintf("200 own %d/3", 3-i))
-		anonymous.from(fmt.Sprint("198.51.100.", i)).logIn("/", "wrong").is(fmt.Sprintf("401 own %d/3", 2-i))
+		logIn(anonymous, "/", "right").Is(fmt.Sprintf("200 own %d/3", 3-i))
+		logIn(anonymous.From(fmt.Sprint("198.51.100.", i)), "/", "wrong").Is(fmt.Sprintf("401 own %d/3", 2-i))
 	}
-	anonymous.logIn("/", "right").is("429 own 0/3")
-	anonymous.post("/", formBody, "username=bia&password=right").is("200 own 3/3")
+	logIn(anonymous, "/", "right").Is("429 own 0/3")
+	anonymous.Post("/", formBody, "username=bia&password=right").Is("200 own 3/3")
 }
 
 func TestParallelGuessesCannotPassTheLimit(t *testing.T) {
+	t.Parallel()
 	const guesses = 20
 	app := startLoginApp(t)
-	anonymous := serve(t, ownLayer(failedLogins), app.proxy)
+	anonymous := site.Serve(t, ownLayer(failedLogins), app.proxy)
 
 	var refused atomic.Int64
 	var guessing sync.WaitGroup
 	for i := range guesses {
 		guessing.Go(func() {
-			if anonymous.from(fmt.Sprint("198.51.100.", i)).logIn("/slow", "wrong").Code == http.StatusTooManyRequests {
+			if logIn(anonymous.From(fmt.Sprint("198.51.100.", i)), "/slow", "wrong").Code == http.StatusTooManyRequests {
 				refused.Add(1)
 			}
 		})
@@ -74,35 +77,40 @@ func TestParallelGuessesCannotPassTheLimit(t *testing.T) {
 }
 
 func TestPlacesGivenBackLeaveNobodyLockedOut(t *testing.T) {
+	t.Parallel()
 	app := startLoginApp(t)
-	anonymous := serve(t, ownLayer("limit 3\ncount 401\ncooldown 1h"), app.proxy)
+	anonymous := site.Serve(t, ownLayer("limit 3\ncount 401\ncooldown 1h"), app.proxy)
 
 	var logins sync.WaitGroup
 	for range 3 {
-		logins.Go(func() { anonymous.logIn("/slow", "right") })
+		logins.Go(func() { logIn(anonymous, "/slow", "right") })
 	}
 	testbed.Eventually(t, "three logins to reach the app", func() bool { return app.waiting.Load() == 3 })
-	anonymous.logIn("/", "right").is("429 own 0/3")
+	logIn(anonymous, "/", "right").Is("429 own 0/3")
 	app.release()
 	logins.Wait()
-	anonymous.logIn("/", "right").is("200 own 3/3")
+	logIn(anonymous, "/", "right").Is("200 own 3/3")
 }
 
 func TestAbandonedRequestStaysCounted(t *testing.T) {
+	t.Parallel()
 	app := startLoginApp(t)
-	anonymous := serve(t, ownLayer("limit 3\ncount 401"), app.proxy)
+	anonymous := site.Serve(t, ownLayer("limit 3\ncount 401"), app.proxy)
 
 	ctx, hangUp := context.WithCancel(t.Context())
 	var abandoned sync.WaitGroup
-	abandoned.Go(func() { anonymous.send(anonymous.request(http.MethodGet, "/slow?password=right").WithContext(ctx)) })
+	abandoned.Go(func() {
+		anonymous.Send(anonymous.Request(http.MethodGet, "/slow?password=right", nil).WithContext(ctx))
+	})
 	testbed.Eventually(t, "the login to reach the app", func() bool { return app.waiting.Load() == 1 })
 	hangUp()
 	abandoned.Wait()
-	anonymous.logIn("/", "right").is("200 own 2/3")
+	logIn(anonymous, "/", "right").Is("200 own 2/3")
 }
 
 func TestCountJudgesCaddysOwnErrors(t *testing.T) {
-	anonymous := serve(t, ownLayer("limit 9\ncount 401 404"), `
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer("limit 9\ncount 401 404"), `
 		basic_auth /private {
 			ana $2a$04$abcdefghijklmnopqrstuu5s2v8.iXieOjg/.AySBTTZIIVFJeBui
 		}
@@ -112,29 +120,31 @@ func TestCountJudgesCaddysOwnErrors(t *testing.T) {
 			respond "a friendly page" 200
 		}`)
 
-	anonymous.get("/private").is("401 own 8/9")
-	anonymous.get("/down").is("502 own 8/9")
-	anonymous.get("/missing").is("200 own 7/9") // the error counts, whatever page it gets
-	anonymous.get("/unanswered").is("200 own 7/9")
+	anonymous.Get("/private").Is("401 own 8/9")
+	anonymous.Get("/down").Is("502 own 8/9")
+	anonymous.Get("/missing").Is("200 own 7/9") // the error counts, whatever page it gets
+	anonymous.Get("/unanswered").Is("200 own 7/9")
 }
 
 func TestCountInAuth(t *testing.T) {
-	anonymous := serve(t, "cnpj_ratelimit auth {\nlimit 2\ncount 4xx\n}", startLoginApp(t).proxy)
+	t.Parallel()
+	anonymous := site.Serve(t, "cnpj_ratelimit auth {\nlimit 2\ncount 4xx\n}", startLoginApp(t).proxy)
 
 	for range 3 {
-		anonymous.logIn(loginPath, "right").is("200 auth 2/2")
+		logIn(anonymous, loginPath, "right").Is("200 auth 2/2")
 	}
-	anonymous.logIn(loginPath, "wrong").is("401 auth 1/2")
-	anonymous.logIn(loginPath, "wrong").is("401 auth 0/2")
-	anonymous.logIn(loginPath, "right").is("429 auth 0/2")
+	logIn(anonymous, loginPath, "wrong").Is("401 auth 1/2")
+	logIn(anonymous, loginPath, "wrong").Is("401 auth 0/2")
+	logIn(anonymous, loginPath, "right").Is("429 auth 0/2")
 }
 
 func TestCountAndRefundEachGiveBackTheirOwn(t *testing.T) {
-	user := serve(t, withUsers, ownLayer("limit 9\ncount 401"), `
+	t.Parallel()
+	user := site.Serve(t, withUsers, ownLayer("limit 9\ncount 401"), `
 		cnpj_ratelimit daily
-		cnpj_ratelimit refund 401`, startLoginApp(t).proxy).signedIn("1")
+		cnpj_ratelimit refund 401`, startLoginApp(t).proxy).SignedIn("1")
 
-	user.logIn(quotaPath, "wrong").is("401 daily 200/200")
-	user.logIn(quotaPath, "right").is("200 daily 199/200")
-	user.logIn(openPath, "right").is("200 own 8/9")
+	logIn(user, quotaPath, "wrong").Is("401 daily 200/200")
+	logIn(user, quotaPath, "right").Is("200 daily 199/200")
+	logIn(user, openPath, "right").Is("200 own 8/9")
 }

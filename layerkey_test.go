@@ -7,12 +7,12 @@ import (
 	"io"
 	"mime/multipart"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/iotest"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed/site"
 )
 
 const (
@@ -21,23 +21,10 @@ const (
 )
 
 // upload is a POST whose length is not stated.
-func (c client) upload(target, contentType string, body io.Reader) *http.Request {
-	r := c.request(http.MethodPost, target)
-	r.Header.Set("Content-Type", contentType)
-	r.Body, r.ContentLength = io.NopCloser(body), -1
+func upload(c site.Client, target, contentType string, body io.Reader) *http.Request {
+	r := c.With("Content-Type", contentType).Request(http.MethodPost, target, body)
+	r.ContentLength = -1
 	return r
-}
-
-func (c client) send(r *http.Request) response {
-	recorder := httptest.NewRecorder()
-	c.server.ServeHTTP(recorder, r)
-	return response{recorder, c.t}
-}
-
-func (c client) post(target, contentType, body string) response {
-	r := c.upload(target, contentType, strings.NewReader(body))
-	r.ContentLength = int64(len(body))
-	return c.send(r)
 }
 
 // toBodyEcho proxies to an app that answers with the body that it got.
@@ -49,18 +36,20 @@ func toBodyEcho(t *testing.T) string {
 }
 
 func TestKeyUser(t *testing.T) {
-	anonymous := serve(t, withUsers, ownLayer("limit 9\nkey user"), "respond ok")
+	t.Parallel()
+	anonymous := site.Serve(t, withUsers, ownLayer("limit 9\nkey user"), "respond ok")
 
-	anonymous.signedIn("1").get(openPath).is("200 own 8/9")
-	anonymous.signedIn("1").from("192.0.2.2").get(openPath).is("200 own 7/9")
-	anonymous.signedIn("2").get(openPath).is("200 own 8/9")
-	anonymous.get(openPath).is("200 own 8/9")
-	anonymous.with("Authorization", "Bearer forged").get(openPath).is("200 own 7/9")
-	anonymous.signedIn("192.0.2.1").get(openPath).is("200 own 8/9") // an id is never taken for an address
+	anonymous.SignedIn("1").Get(openPath).Is("200 own 8/9")
+	anonymous.SignedIn("1").From("192.0.2.2").Get(openPath).Is("200 own 7/9")
+	anonymous.SignedIn("2").Get(openPath).Is("200 own 8/9")
+	anonymous.Get(openPath).Is("200 own 8/9")
+	anonymous.With("Authorization", "Bearer forged").Get(openPath).Is("200 own 7/9")
+	anonymous.SignedIn("192.0.2.1").Get(openPath).Is("200 own 8/9") // an id is never taken for an address
 }
 
 func TestKeyAPIKey(t *testing.T) {
-	anonymous := serve(t, withUsers, ownLayer("limit 9\nkey api_key"), `
+	t.Parallel()
+	anonymous := site.Serve(t, withUsers, ownLayer("limit 9\nkey api_key"), `
 		cnpj_ratelimit api_key {
 			bearer
 			key first-key 1
@@ -68,55 +57,59 @@ func TestKeyAPIKey(t *testing.T) {
 		}
 		respond ok`)
 
-	anonymous.with("X-API-Key", "first-key").get(openPath).is("200 own 8/9")
-	anonymous.with("Authorization", "Bearer first-key").from("192.0.2.2").get(openPath).is("200 own 7/9")
-	anonymous.with("X-API-Key", "second-key").get(openPath).is("200 own 8/9")
+	anonymous.With("X-API-Key", "first-key").Get(openPath).Is("200 own 8/9")
+	anonymous.With("Authorization", "Bearer first-key").From("192.0.2.2").Get(openPath).Is("200 own 7/9")
+	anonymous.With("X-API-Key", "second-key").Get(openPath).Is("200 own 8/9")
 	// An unknown key earns no counter of its own.
-	anonymous.signedIn("1").get(openPath).is("200 own 8/9")
-	anonymous.signedIn("1").with("X-API-Key", "made-up").get(openPath).is("200 own 7/9")
-	anonymous.with("X-API-Key", "made-up").get(openPath).is("200 own 8/9")
-	anonymous.with("X-API-Key", "another").get(openPath).is("200 own 7/9")
+	anonymous.SignedIn("1").Get(openPath).Is("200 own 8/9")
+	anonymous.SignedIn("1").With("X-API-Key", "made-up").Get(openPath).Is("200 own 7/9")
+	anonymous.With("X-API-Key", "made-up").Get(openPath).Is("200 own 8/9")
+	anonymous.With("X-API-Key", "another").Get(openPath).Is("200 own 7/9")
 }
 
 func TestKeyGlobal(t *testing.T) {
-	anonymous := serve(t, withUsers, ownLayer("limit 2\nkey global"), "respond ok")
+	t.Parallel()
+	anonymous := site.Serve(t, withUsers, ownLayer("limit 2\nkey global"), "respond ok")
 
-	anonymous.get(openPath).is("200 own 1/2")
-	anonymous.signedIn("paying").from("192.0.2.2").get(openPath).is("200 own 0/2")
-	anonymous.from("2001:db8::1").get(openPath).is("429 own 0/2")
+	anonymous.Get(openPath).Is("200 own 1/2")
+	anonymous.SignedIn("paying").From("192.0.2.2").Get(openPath).Is("200 own 0/2")
+	anonymous.From("2001:db8::1").Get(openPath).Is("429 own 0/2")
 }
 
 func TestKeyPartsCombine(t *testing.T) {
-	anonymous := serve(t, withUsers, ownLayer("limit 9\nkey user {query.a} {query.b}"), "respond ok")
-	user := anonymous.signedIn("1")
+	t.Parallel()
+	anonymous := site.Serve(t, withUsers, ownLayer("limit 9\nkey user {query.a} {query.b}"), "respond ok")
+	user := anonymous.SignedIn("1")
 
-	user.get("/?a=x&b=yz").is("200 own 8/9")
-	user.from("192.0.2.2").get("/?b=yz&a=x").is("200 own 7/9")
-	user.get("/?a=xy&b=z").is("200 own 8/9")
-	user.get("/?a=yz&b=x").is("200 own 8/9")
-	anonymous.signedIn("2").get("/?a=x&b=yz").is("200 own 8/9")
+	user.Get("/?a=x&b=yz").Is("200 own 8/9")
+	user.From("192.0.2.2").Get("/?b=yz&a=x").Is("200 own 7/9")
+	user.Get("/?a=xy&b=z").Is("200 own 8/9")
+	user.Get("/?a=yz&b=x").Is("200 own 8/9")
+	anonymous.SignedIn("2").Get("/?a=x&b=yz").Is("200 own 8/9")
 }
 
 func TestKeyPlaceholder(t *testing.T) {
-	anonymous := serve(t, ownLayer("limit 9\nkey {header.X-Tenant}"), "respond ok")
-	tenant := func(name string) client { return anonymous.with("X-Tenant", name) }
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer("limit 9\nkey {header.X-Tenant}"), "respond ok")
+	tenant := func(name string) site.Client { return anonymous.With("X-Tenant", name) }
 
-	tenant("acme").get(openPath).is("200 own 8/9")
-	tenant(" ACME ").from("192.0.2.2").get(openPath).is("200 own 7/9")
-	tenant("other").get(openPath).is("200 own 8/9")
+	tenant("acme").Get(openPath).Is("200 own 8/9")
+	tenant(" ACME ").From("192.0.2.2").Get(openPath).Is("200 own 7/9")
+	tenant("other").Get(openPath).Is("200 own 8/9")
 
 	// Without it, the address counts, which no value can pose as.
-	anonymous.get(openPath).is("200 own 8/9")
-	tenant("").get(openPath).is("200 own 7/9")
-	tenant("192.0.2.1").get(openPath).is("200 own 8/9")
+	anonymous.Get(openPath).Is("200 own 8/9")
+	tenant("").Get(openPath).Is("200 own 7/9")
+	tenant("192.0.2.1").Get(openPath).Is("200 own 8/9")
 
 	// All who repeat it share a counter.
-	tenant("a").with("X-Tenant", "b").get(openPath).is("200 own 8/9")
-	tenant("c").with("X-Tenant", "d").from("192.0.2.2").get(openPath).is("200 own 7/9")
+	tenant("a").With("X-Tenant", "b").Get(openPath).Is("200 own 8/9")
+	tenant("c").With("X-Tenant", "d").From("192.0.2.2").Get(openPath).Is("200 own 7/9")
 }
 
 func TestKeyTakesWhatItsOwnMatchCaptured(t *testing.T) {
-	anonymous := serve(t, ownLayer("limit 9\nmatch path_regexp account ^/accounts/([^/]+)\nkey {re.account.1}"), `
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer("limit 9\nmatch path_regexp account ^/accounts/([^/]+)\nkey {re.account.1}"), `
 		cnpj_ratelimit layer verbs {
 			match path_regexp account ([^/]+)$
 			limit 100
@@ -124,13 +117,14 @@ func TestKeyTakesWhatItsOwnMatchCaptured(t *testing.T) {
 		}
 		respond ok`)
 
-	anonymous.get("/accounts/ana/read").is("200 own 8/9")
-	anonymous.from("192.0.2.2").get("//accounts/%41na/write").is("200 own 7/9")
-	anonymous.get("/accounts/bia/read").is("200 own 8/9")
+	anonymous.Get("/accounts/ana/read").Is("200 own 8/9")
+	anonymous.From("192.0.2.2").Get("//accounts/%41na/write").Is("200 own 7/9")
+	anonymous.Get("/accounts/bia/read").Is("200 own 8/9")
 }
 
 func TestKeyBodyFindsOneAccountInEveryForm(t *testing.T) {
-	anonymous := serve(t, ownLayer("limit 9\nkey body username"), toBodyEcho(t))
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer("limit 9\nkey body username"), toBodyEcho(t))
 	var parts bytes.Buffer
 	writer := multipart.NewWriter(&parts)
 	if writer.WriteField("username", "ana@example.com") != nil || writer.Close() != nil {
@@ -143,26 +137,28 @@ func TestKeyBodyFindsOneAccountInEveryForm(t *testing.T) {
 		{jsonBody, `{"password": "3", "username": "\u0041NA@example.com\n"}`},
 		{writer.FormDataContentType(), parts.String()},
 	} {
-		anonymous.from(fmt.Sprint("192.0.2.", i)).post("/", c[0], c[1]).is(fmt.Sprintf("200 own %d/9", 8-i)).hasBody(c[1])
+		anonymous.From(fmt.Sprint("192.0.2.", i)).Post("/", c[0], c[1]).Is(fmt.Sprintf("200 own %d/9", 8-i)).HasBody(c[1])
 	}
-	anonymous.post("/", formBody, "username=bia").is("200 own 8/9")
+	anonymous.Post("/", formBody, "username=bia").Is("200 own 8/9")
 
-	anonymous.post("/", formBody, "password=1").is("200 own 8/9")
-	anonymous.post("/", jsonBody, `{"username": " "}`).is("200 own 7/9")
-	anonymous.get("/").is("200 own 6/9")
-	anonymous.from("192.0.2.2").get("/").is("200 own 8/9")
+	anonymous.Post("/", formBody, "password=1").Is("200 own 8/9")
+	anonymous.Post("/", jsonBody, `{"username": " "}`).Is("200 own 7/9")
+	anonymous.Get("/").Is("200 own 6/9")
+	anonymous.From("192.0.2.2").Get("/").Is("200 own 8/9")
 }
 
 func TestKeyBodyFollowsADottedPath(t *testing.T) {
-	anonymous := serve(t, ownLayer("limit 9\nkey body user.id"), "respond ok")
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer("limit 9\nkey body user.id"), "respond ok")
 
-	anonymous.post("/", jsonBody, `{"user": {"id": 42}}`).is("200 own 8/9")
-	anonymous.from("192.0.2.2").post("/", jsonBody, `{"user": {"id": "42"}}`).is("200 own 7/9")
-	anonymous.post("/", jsonBody, `{"user": {"id": 43}}`).is("200 own 8/9")
+	anonymous.Post("/", jsonBody, `{"user": {"id": 42}}`).Is("200 own 8/9")
+	anonymous.From("192.0.2.2").Post("/", jsonBody, `{"user": {"id": "42"}}`).Is("200 own 7/9")
+	anonymous.Post("/", jsonBody, `{"user": {"id": 43}}`).Is("200 own 8/9")
 }
 
 func TestAmbiguousBodiesShareOneCounter(t *testing.T) {
-	anonymous := serve(t, ownLayer("limit 99\nkey body username"), toBodyEcho(t))
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer("limit 99\nkey body username"), toBodyEcho(t))
 	var compressed bytes.Buffer
 	writer := gzip.NewWriter(&compressed)
 	if _, err := io.WriteString(writer, "username=a"); err != nil || writer.Close() != nil {
@@ -181,60 +177,64 @@ func TestAmbiguousBodiesShareOneCounter(t *testing.T) {
 		{"/?username=b", formBody, "", ""},
 		{"/", jsonBody, "", `{"username": ["a"]}`},
 	} {
-		sender := anonymous.from(fmt.Sprint("192.0.2.", i)).with("Content-Encoding", c.encoding)
-		sender.post(c.target, c.contentType, c.body).is(fmt.Sprintf("200 own %d/99", 98-2*i)).hasBody(c.body)
-		chunked := sender.upload(c.target, c.contentType, iotest.HalfReader(strings.NewReader(c.body)))
-		sender.send(chunked).is(fmt.Sprintf("200 own %d/99", 97-2*i)).hasBody(c.body)
+		sender := anonymous.From(fmt.Sprint("192.0.2.", i)).With("Content-Encoding", c.encoding)
+		sender.Post(c.target, c.contentType, c.body).Is(fmt.Sprintf("200 own %d/99", 98-2*i)).HasBody(c.body)
+		chunked := upload(sender, c.target, c.contentType, iotest.HalfReader(strings.NewReader(c.body)))
+		sender.Send(chunked).Is(fmt.Sprintf("200 own %d/99", 97-2*i)).HasBody(c.body)
 	}
-	anonymous.post("/", formBody, "username=a").is("200 own 98/99")
+	anonymous.Post("/", formBody, "username=a").Is("200 own 98/99")
 }
 
 func TestOnlyAMatchingLayerWithKeyBodyReadsABody(t *testing.T) {
-	anonymous := serve(t, threeLayers, ownLayer("limit 9\nmatch path /login\nskip client_ip 203.0.113.5\nkey body username"), `
+	t.Parallel()
+	anonymous := site.Serve(t, threeLayers, ownLayer("limit 9\nmatch path /login\nskip client_ip 203.0.113.5\nkey body username"), `
 		cnpj_ratelimit layer others {
 			key {host}
 			limit 100
 			window 1h
 		}
 		respond ok`)
-	reads := func(c client, target string) bool {
+	reads := func(c site.Client, target string) bool {
 		body := strings.NewReader("username=ana")
-		c.send(c.upload(target, formBody, body)).hasBody("ok")
+		c.Send(upload(c, target, formBody, body)).HasBody("ok")
 		return body.Len() < int(body.Size())
 	}
 
 	if !reads(anonymous, "/login") {
 		t.Error("the body of a login was not read")
 	}
-	if reads(anonymous, loginPath) || reads(anonymous.signedIn("1"), lookupPath) || reads(anonymous.from("203.0.113.5"), "/login") {
+	if reads(anonymous, loginPath) || reads(anonymous.SignedIn("1"), lookupPath) || reads(anonymous.From("203.0.113.5"), "/login") {
 		t.Error("a body was read for no layer")
 	}
 }
 
 func TestBodyLimitOfTheSiteStillHolds(t *testing.T) {
-	anonymous := serve(t, ownLayer("limit 9\nkey body username"), "request_body {\nmax_size 20\n}", toBodyEcho(t))
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer("limit 9\nkey body username"), "request_body {\nmax_size 20\n}", toBodyEcho(t))
 
-	anonymous.send(anonymous.upload("/", formBody, strings.NewReader("username=ana&padding=xxxxxxxx"))).is("413 own 8/9")
+	anonymous.Send(upload(anonymous, "/", formBody, strings.NewReader("username=ana&padding=xxxxxxxx"))).Is("413 own 8/9")
 }
 
 func TestSlowUploadHoldsUpNobodyElse(t *testing.T) {
-	anonymous := serve(t, ownLayer("limit 9\nkey body username"), toBodyEcho(t))
+	t.Parallel()
+	anonymous := site.Serve(t, ownLayer("limit 9\nkey body username"), toBodyEcho(t))
 	body, uploader := io.Pipe()
-	answered := make(chan response)
-	go func() { answered <- anonymous.send(anonymous.upload("/", formBody, body)) }()
+	answered := make(chan site.Response)
+	go func() { answered <- anonymous.Send(upload(anonymous, "/", formBody, body)) }()
 
 	_, _ = io.WriteString(uploader, "username=an") // it returns once the module has read that much
-	anonymous.post("/", formBody, "username=ana").is("200 own 8/9")
+	anonymous.Post("/", formBody, "username=ana").Is("200 own 8/9")
 
 	_, _ = io.WriteString(uploader, "a")
 	_ = uploader.Close()
-	(<-answered).is("200 own 7/9").hasBody("username=ana")
+	(<-answered).Is("200 own 7/9").HasBody("username=ana")
 }
 
 func TestKeyTakesWhatMapDefines(t *testing.T) {
-	anonymous := serve(t, "map {query.shop} {tenant} {\na acme\nb acme\ndefault other\n}", ownLayer("limit 9\nkey {tenant}"), "respond ok")
+	t.Parallel()
+	anonymous := site.Serve(t, "map {query.shop} {tenant} {\na acme\nb acme\ndefault other\n}", ownLayer("limit 9\nkey {tenant}"), "respond ok")
 
-	anonymous.get("/?shop=a").is("200 own 8/9")
-	anonymous.from("192.0.2.2").get("/?shop=b").is("200 own 7/9")
-	anonymous.get("/?shop=c").is("200 own 8/9")
+	anonymous.Get("/?shop=a").Is("200 own 8/9")
+	anonymous.From("192.0.2.2").Get("/?shop=b").Is("200 own 7/9")
+	anonymous.Get("/?shop=c").Is("200 own 8/9")
 }
