@@ -11,10 +11,10 @@ import (
 // maxRecentTimes bounds what a flood adds to a row in memory and in the spool.
 const maxRecentTimes = 100
 
-// recentHits describes the hits that a user's shared row has gained since its last
-// batch. If the user was erased after the row began, Postgres discards the row, and
-// the hits that came after the erasure get a row of their own. The erasure may have
-// been made on any instance, so this is only found out when the batch is stored.
+// recentHits keeps an erasure from also discarding a user's later refusals. A shared row
+// that began before the erasure is skipped as a whole, with any hits that it gained since.
+// So each batch carries the times of the row's new hits, from which a new row can be made.
+// That happens when the batch is stored, since any instance may have made the erasure.
 type recentHits struct {
 	// Last is the latest refusal. Its id is that of the row which it may become.
 	Last Event `json:"last"`
@@ -24,7 +24,7 @@ type recentHits struct {
 	Times []int64 `json:"times"`
 }
 
-// noteRecent is called before the row counts the refusal.
+// noteRecent notes a refusal's time. It must be called before newHits grows.
 func (r *row) noteRecent(e *Event) {
 	at := e.OccurredAt.UnixMicro()
 	if r.recent == nil {
@@ -61,13 +61,13 @@ func (r *row) after(erasedAt time.Time) row {
 	return later
 }
 
-// The time is read as a number, which no setting of the server changes.
+// The time is read as a number, so that the server's datestyle does not matter.
 const findDiscardedRows = `
 SELECT place - 1, (extract(epoch FROM erased_at) * 1000000)::bigint
 FROM unnest($1::text[], $2::text[], $3::timestamptz[]) WITH ORDINALITY AS given (limiter, user_id, occurred_at, place),
 	LATERAL (` + findErasure + ` AND erased_at >= occurred_at) erasure`
 
-// rowsAfterErasures returns the rows that stand in for shared rows of erased users.
+// rowsAfterErasures returns new rows for the hits that shared rows gained after their users were erased.
 func rowsAfterErasures(ctx context.Context, conn *pgx.Conn, rows []row) (later []row, err error) {
 	var shared []*row
 	var limiters, users []string

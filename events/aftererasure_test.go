@@ -39,16 +39,16 @@ func TestRefusalsAfterAnErasureAreRecorded(t *testing.T) {
 
 		for _, n := range tc.after {
 			refuse(n, "/after\x00", erasedAt.Add(time.Millisecond))
-			rows := r.takeBatch()
+			rows := r.queue.take(rowsInBatch)
 			for range 2 { // a batch may be delivered twice
 				if tc.spooled {
-					must(t, r.spool.put(rows))
+					must(t, r.spool.Put(rows))
 				} else {
 					must(t, r.db.insert(t.Context(), rows))
 				}
 			}
 		}
-		must(t, r.deliver(t.Context()))
+		r.mustDeliver(t)
 		ofUser := " FROM cnpj_ratelimit.throttle_events WHERE user_id = '" + tc.name + "'"
 		equal(t, tc.name+": hits", scalar(t, c.pg, "SELECT coalesce(sum(hits), 0)"+ofUser), tc.want)
 		equal(t, tc.name+": erased details", scalar(t, c.pg, "SELECT count(*)"+ofUser+" AND path = '/before'"), "0")

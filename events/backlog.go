@@ -1,13 +1,16 @@
 package events
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
+)
 
 const (
-	// The queue is a backlog once it has this many rows, or has not been emptied
-	// for this many checks, which is 3 s. Checks are counted in place of time, so
-	// that a pause of this process is not blamed on Postgres.
+	// The queue is a backlog once it has backlogRows, or has not been emptied for 3 s. That
+	// time is counted in checks, so that a pause of this process is not blamed on Postgres.
 	backlogRows   = maxWaitingRows / 4
-	backlogChecks = int(writeTimeout / flushEvery)
+	backlogChecks = int(outbox.WriteTimeout / flushEvery)
 	// Under a flood, one goroutine gets too small a share of the CPU to keep up.
 	spillers = 4
 )
@@ -26,19 +29,14 @@ func (r *Recorder) spillBacklog() {
 }
 
 func (r *Recorder) spillQueue() {
-	for {
-		rows := r.takeBatch()
-		if len(rows) == 0 {
-			return
-		}
-		if !r.events.spill(rows) {
+	for rows := range r.queue.batches {
+		result := r.events.Spill(rows)
+		r.report(result)
+		if result.Spooled == 0 {
 			r.queue.putBack(rows)
 			return
 		}
-		r.reporter.Waiting.Add(-rows.count())
-		if len(rows) < rowsInBatch {
-			return
-		}
+		r.counts.Waiting.Add(-result.Spooled)
 	}
 }
 

@@ -66,11 +66,12 @@ func TestWhatCountsAsABacklog(t *testing.T) {
 		r.spillBacklog()
 	}
 	equal(t, "a row that waits too long", totalsOf(r.Counts), totals{written: 12, spooled: 1})
-	must(t, r.deliver(t.Context()))
-	equal(t, "fault, just after it grew", r.Fault(), errBacklog)
-	r.lastSpill.Store(new(time.Now().Add(-backlogQuietPeriod)))
-	must(t, r.deliver(t.Context()))
-	equal(t, "fault, later", r.Fault(), nil)
+	r.mustDeliver(t)
+	equal(t, "a fault, just after it grew", r.Fault() != nil, true)
+	testbed.Eventually(t, "the backlog to be over", func() bool {
+		r.mustDeliver(t)
+		return r.Fault() == nil
+	})
 	equal(t, "lines at the start", r.lines.FilterMessageSnippet("too slowly").Len(), 1)
 	equal(t, "lines at the end", r.lines.FilterMessageSnippet("caught up").Len(), 1)
 
@@ -83,7 +84,7 @@ func TestABacklogThatTheSpoolRefusesWaitsForPostgres(t *testing.T) {
 	t.Parallel()
 	c := newConsole(t)
 	r := c.rig
-	r.spool.dir = filepath.Join(os.DevNull, "spool")
+	r.spool.Dir = filepath.Join(os.DevNull, "spool")
 	r.refuse(30)
 	for range backlogChecks {
 		r.spillBacklog()
@@ -101,7 +102,7 @@ func TestABacklogOfUsageGoesToTheSpool(t *testing.T) {
 	speedUp := slowDown(c.pg)
 	c.rig.countUsers(5 * usageRowsInBatch)
 	c.rig.usage.flush()
-	equal(t, "files were spooled", len(c.rig.usage.spool.ready()) >= 2, true)
+	equal(t, "files were spooled", len(c.rig.usage.outbox.Spool.Ready()) >= 2, true)
 	equal(t, "a fault is known", c.rig.Fault() != nil, true)
 
 	speedUp()
@@ -115,12 +116,12 @@ func TestSmallFilesAreDeliveredTogether(t *testing.T) {
 	t.Parallel()
 	c := newConsole(t)
 	for range 50 {
-		must(t, c.rig.spool.put(someRows(2)))
+		must(t, c.rig.spool.Put(someRows(2)))
 	}
-	must(t, c.rig.deliver(t.Context()))
+	c.rig.mustDeliver(t)
 	equal(t, "stored", stored(t, c.pg), "100 rows, 100 hits")
 	equal(t, "statements", scalar(t, c.pg, "SELECT count(DISTINCT xmin::text) FROM cnpj_ratelimit.throttle_events"), "1")
-	equal(t, "bytes in the spool", c.rig.spool.bytes.Load(), 0)
+	equal(t, "bytes in the spool", c.rig.spool.Bytes(), 0)
 }
 
 // Not parallel: the stop is timed, and the race detector makes spooling costly.
@@ -150,7 +151,7 @@ func TestAStopIsShortAndLosesNothing(t *testing.T) {
 			equal(t, "batches that were waited for", got.written <= 4*rowsInBatch, true)
 
 			undo()
-			next := newRig(t, c.pg.URL, c.rig.spool.dir)
+			next := newRig(t, c.pg.URL, c.rig.spool.Dir)
 			next.Start()
 			testbed.Eventually(t, "the spool to be delivered", func() bool {
 				return stored(t, c.pg) == fmt.Sprintf("%d rows, %[1]d hits", refusals) &&

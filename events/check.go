@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/schema"
 )
 
 const missingPrivileges = `
@@ -17,16 +19,16 @@ ORDER BY tablename, privilege`
 
 // Check tries the pending migrations and the role's privileges, and changes nothing.
 func (r *Recorder) Check(ctx context.Context) error {
-	if r.events == nil {
+	if r.db == nil {
 		return nil
 	}
-	tx, err := r.events.db.pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	tx, err := r.db.pool.BeginTx(ctx, schema.TxOptions)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // a lost connection rolls back too
 
-	if err := applyPending(ctx, tx); err != nil {
+	if err := schema.Migrate(ctx, tx); err != nil {
 		return fmt.Errorf("the schema cnpj_ratelimit: %w", err)
 	}
 	rows, _ := tx.Query(ctx, missingPrivileges)
@@ -37,5 +39,5 @@ func (r *Recorder) Check(ctx context.Context) error {
 	if len(missing) > 0 {
 		return fmt.Errorf("in the schema cnpj_ratelimit, grant the role %s", strings.Join(missing, ", "))
 	}
-	return execWithArrays(ctx, tx.Conn().PgConn(), upsertEvents, eventColumns, nil) // fails on a read-only replica
+	return upsert(ctx, tx.Conn(), nil) // fails on a read-only replica
 }

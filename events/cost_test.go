@@ -40,8 +40,8 @@ func BenchmarkManyUsers(b *testing.B) {
 			for _, id := range ids {
 				r.Count(admitted(id))
 			}
-			r.usage.sums.since = time.Now().Add(-maxUsageInterval) // so that a slow machine spools nothing
-			r.usage.flush()
+			r.usage[0].sums.since = time.Now().Add(-maxUsageInterval) // so that a slow machine spools nothing
+			r.usage[0].flush()
 		})
 	})
 }

@@ -3,15 +3,22 @@ package events
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/schema"
 )
 
-// One connection each for new events, spooled events, daily usage and maintenance.
-const writerConnections = 4
+const (
+	// One connection each for new events, spooled events, daily usage and maintenance.
+	writerConnections = 4
+	// Long enough to index a large table.
+	migrationTimeout = 30 * time.Minute
+)
 
 // database is the module's own schema, on a pool that only writers use.
 type database struct {
@@ -44,5 +51,27 @@ func (db *database) write(ctx context.Context, statements func(*pgx.Conn) error)
 	if err != nil {
 		db.migrated.Store(false) // the database may come back without the schema
 	}
+	return err
+}
+
+// ensureSchema migrates, unless the schema is known to be up to date.
+func (db *database) ensureSchema(ctx context.Context) error {
+	if db.migrated.Load() {
+		return nil
+	}
+	return db.migrate(ctx)
+}
+
+// migrate pings first, so that a server which hangs is not mistaken for a long migration.
+func (db *database) migrate(ctx context.Context) error {
+	pingCtx, cancel := context.WithTimeout(ctx, 2*outbox.WriteTimeout)
+	defer cancel()
+	if err := db.pool.Ping(pingCtx); err != nil {
+		return err
+	}
+	ctx, cancel = context.WithTimeout(ctx, migrationTimeout)
+	defer cancel()
+	err := pgx.BeginTxFunc(ctx, db.pool, schema.TxOptions, func(tx pgx.Tx) error { return schema.Migrate(ctx, tx) })
+	db.migrated.Store(err == nil)
 	return err
 }

@@ -2,8 +2,8 @@ package events
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
+	"fmt"
 
 	"github.com/google/uuid"
 )
@@ -11,15 +11,18 @@ import (
 // eventBatch is the rows of one flush.
 type eventBatch []row
 
-// count returns how many refusals the batch adds to earlier ones.
-func (rows eventBatch) count() (refusals int64) {
+// Count returns how many refusals the batch adds to earlier ones.
+func (rows eventBatch) Count() (refusals int64) {
 	for i := range rows {
 		refusals += rows[i].newHits
 	}
 	return refusals
 }
 
-func (rows eventBatch) store(ctx context.Context, db *database) error { return db.insert(ctx, rows) }
+// spoolVersion is the format of the spool's files, for both events and usage.
+const spoolVersion = 1
+
+var errSpoolVersion = fmt.Errorf("not a spool file of version %d", spoolVersion)
 
 // A spool file of events is JSON lines: a header, then a record for each row.
 type spoolHeader struct {
@@ -37,7 +40,7 @@ func (r spoolRecord) valid() bool {
 	return r.Event != nil && r.Event.ID != uuid.Nil && 0 < r.NewHits && r.NewHits <= r.Event.Hits
 }
 
-func (rows eventBatch) encode() ([]byte, error) {
+func (rows eventBatch) Encode() ([]byte, error) {
 	var file bytes.Buffer
 	lines := json.NewEncoder(&file)
 	err := lines.Encode(spoolHeader{spoolVersion})

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
@@ -42,7 +43,9 @@ func someRows(n int) (rows eventBatch) {
 // rig is a recorder that is not started, so that a test takes each step itself.
 type rig struct {
 	*Recorder
-	*postgresSink
+	*Counts
+	spool *outbox.Spool
+	usage *usageWriter
 	lines *observer.ObservedLogs
 }
 
@@ -52,7 +55,13 @@ func newRig(t *testing.T, url, dir string) rig {
 	r, err := NewRecorder(Options{Postgres: url, SpoolDir: dir}, new(Counts), zap.New(core))
 	must(t, err)
 	t.Cleanup(r.Close)
-	return rig{r, r.sink.(*postgresSink), lines}
+	return rig{r, r.counts, r.events.Spool, r.usage[0], lines}
+}
+
+func (r rig) mustDeliver(t *testing.T) {
+	t.Helper()
+	r.deliver()
+	must(t, r.events.Outage())
 }
 
 func (r rig) refuse(n int) {

@@ -1,74 +1,67 @@
 package events
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"net/netip"
 	"slices"
-	"time"
+	"strings"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
-const eventColumnNames = "id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow"
+const eventColumns = "id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow"
 
-var eventColumns = []column[row]{
-	uuids(func(r *row) uuid.UUID { return r.ID }),
-	timestamps(func(r *row) time.Time { return r.OccurredAt }),
-	texts(func(r *row) string { return r.Limiter }),
-	texts(func(r *row) string { return r.Layer }),
-	optionalTexts(func(r *row) string { return r.UserID }),
-	texts(func(r *row) string { return r.Plan }),
-	addresses(func(r *row) netip.Addr { return r.IP }),
-	texts(func(r *row) string { return r.Host }),
-	texts(func(r *row) string { return r.Method }),
-	texts(func(r *row) string { return r.Path }),
-	texts(func(r *row) string { return r.Route }),
-	optionalTexts(func(r *row) string { return r.VisitorID }),
-	bigints(func(r *row) int64 { return r.Hits }),
-	booleans(func(r *row) bool { return r.Shadow }),
+var eventTypes = strings.Fields("uuid timestamptz text text text text inet text text text text text int8 bool")
+
+func (r *row) values() []any {
+	return []any{
+		pgtype.UUID{Bytes: r.ID, Valid: true}, r.OccurredAt, r.Limiter, r.Layer, nullIfZero(r.UserID), r.Plan, nullIfZero(r.IP),
+		r.Host, r.Method, r.Path, r.Route, nullIfZero(r.VisitorID), r.Hits, r.Shadow,
+	}
 }
 
 // Rows are locked in the order of their ids, so that two writers that hold
 // copies of the same rows cannot deadlock. DISTINCT ON is needed because an id
 // given twice would fail the statement, and block the spool for good.
 const upsertEvents = `
-INSERT INTO cnpj_ratelimit.throttle_events AS stored (` + eventColumnNames + `)
+INSERT INTO cnpj_ratelimit.throttle_events AS stored (` + eventColumns + `)
 SELECT DISTINCT ON (id) * FROM (
 	SELECT unnest($1::uuid[]), unnest($2::timestamptz[]), unnest($3::text[]), unnest($4::text[]), unnest($5::text[]),
 		unnest($6::text[]), unnest($7::inet[]), unnest($8::text[]), unnest($9::text[]), unnest($10::text[]),
 		unnest($11::text[]), unnest($12::text[]), unnest($13::bigint[]), unnest($14::bool[])
-) AS given (` + eventColumnNames + `)
+) AS given (` + eventColumns + `)
 WHERE NOT EXISTS (` + findErasure + ` AND erased_at >= occurred_at)
 ORDER BY id, hits DESC
 ON CONFLICT (id) DO UPDATE SET hits = excluded.hits WHERE stored.hits < excluded.hits`
 
-const copyEvents = `COPY cnpj_ratelimit.throttle_events (` + eventColumnNames + `) FROM STDIN (FORMAT binary)`
+func upsert(ctx context.Context, conn *pgx.Conn, rows []row) error {
+	return postgres.ExecWithArrays(ctx, conn, upsertEvents, eventTypes, rows, (*row).values)
+}
 
 // For fewer rows, COPY saves less than its further round trips cost.
 const minRowsToCopy = 200
 
 // insert is safe to repeat.
-func (db *database) insert(ctx context.Context, rows []row) error {
+func (db *database) insert(ctx context.Context, rows eventBatch) error {
 	return db.write(ctx, func(conn *pgx.Conn) error {
 		rest, err := copyNewRows(ctx, conn, rows)
-		// An empty batch goes on to the upsert, as a test of the table.
-		allCopied := len(rows) > 0 && len(rest) == 0
-		if err != nil || allCopied {
+		// An empty batch goes on, so that the upsert shows whether the table can be written.
+		if allCopied := len(rows) > 0 && len(rest) == 0; err != nil || allCopied {
 			return err
 		}
-		if err := execWithArrays(ctx, conn.PgConn(), upsertEvents, eventColumns, rest); err != nil {
+		if err := upsert(ctx, conn, rest); err != nil {
 			return err
 		}
-		// Asked after the insert, so that no erasure which discarded a row is missed.
+		// Erasures are read after the upsert, so that every one which made it skip a row is seen.
 		later, err := rowsAfterErasures(ctx, conn, rest)
 		if err != nil || len(later) == 0 {
 			return err
 		}
-		return execWithArrays(ctx, conn.PgConn(), upsertEvents, eventColumns, later)
+		return upsert(ctx, conn, later)
 	})
 }
 
@@ -96,7 +89,8 @@ func copyNewRows(ctx context.Context, conn *pgx.Conn, rows []row) (rest []row, e
 		return rows, err
 	}
 
-	_, err = conn.PgConn().CopyFrom(ctx, bytes.NewReader(copyData(eventColumns, fresh)), copyEvents)
+	_, err = conn.CopyFrom(ctx, pgx.Identifier{"cnpj_ratelimit", "throttle_events"}, strings.Split(eventColumns, ", "),
+		pgx.CopyFromSlice(len(fresh), func(i int) ([]any, error) { return fresh[i].values(), nil }))
 	if _, refused := errors.AsType[*pgconn.PgError](err); refused && !conn.IsClosed() {
 		return rows, nil // most likely a batch that is sent again; the upsert reports any other cause
 	}

@@ -13,7 +13,7 @@ import (
 // noteStatements makes a table of the first word of each statement that adds events.
 const noteStatements = `CREATE TABLE statements (place serial, word text);
 	CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
-		$$BEGIN INSERT INTO statements (word) VALUES (substring(current_query() FROM '\w+')); RETURN NULL; END$$;
+		$$BEGIN INSERT INTO statements (word) VALUES (upper(substring(current_query() FROM '\w+'))); RETURN NULL; END$$;
 	CREATE TRIGGER note AFTER INSERT ON cnpj_ratelimit.throttle_events EXECUTE FUNCTION note()`
 
 func TestRowsAreReadBackAsTheyWereWritten(t *testing.T) {

@@ -54,7 +54,7 @@ func (m *maintenance) run(ctx context.Context) {
 
 // runSteps takes steps until nothing is left to do, or the policy has changed.
 func (m *maintenance) runSteps(ctx context.Context, p *retentionPolicy) error {
-	// No write fails when a table of summaries is dropped, so it is noticed here.
+	// Brings back a dropped table of summaries, which no failed write would reveal.
 	if err := m.db.migrate(ctx); err != nil {
 		return err
 	}

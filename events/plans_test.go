@@ -110,7 +110,7 @@ func TestAnExactWhatIfIsWhatAReplayGives(t *testing.T) {
 		}
 		c.pg.Exec("DELETE FROM cnpj_ratelimit.daily_usage")
 		play(requests, map[string]int64{"free": 4, "pro": 8}, c.rig.Count)
-		if err := c.rig.db.addUsage(ctx, newUsageBatch(c.rig.usage.sums.take())); err != nil {
+		if err := c.rig.db.addUsage(ctx, dailyUsage, newUsageBatch(c.rig.usage.sums.take())); err != nil {
 			t.Fatal(err)
 		}
 		for _, plan := range []string{"free", "pro"} {

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"encoding/binary"
 	"hash/maphash"
 	"math/rand/v2"
 	"net/netip"
@@ -32,8 +33,8 @@ type row struct {
 	recent *recentHits
 }
 
-// Maps are keyed by hashes, so that they keep no request's memory alive and give the
-// collector little to follow. With a secret seed, nobody can aim at a collision of 64 bits.
+// Maps are keyed by hashes and not by strings, which would keep requests' memory alive and
+// slow the garbage collector. The seed is random, so a client cannot cause a collision.
 var hashSeed = maphash.MakeSeed()
 
 // client is a user or, if there is none, an address.
@@ -160,8 +161,8 @@ func newRow(e Event) *row {
 func newRowID(at time.Time) (id uuid.UUID) {
 	const version, variant = 7 << 12, 1 << 63
 	fraction := uint64(at.Nanosecond()%1e6) << 12 / 1e6 // of a millisecond, in 12 bits
-	bigEndian.PutUint64(id[:8], uint64(at.UnixMilli())<<16|version|fraction)
-	bigEndian.PutUint64(id[8:], variant|rand.Uint64()>>2) //nolint:gosec // an id must be unique, not secret
+	binary.BigEndian.PutUint64(id[:8], uint64(at.UnixMilli())<<16|version|fraction)
+	binary.BigEndian.PutUint64(id[8:], variant|rand.Uint64()>>2) //nolint:gosec // an id must be unique, not secret
 	return id
 }
 
@@ -169,6 +170,15 @@ func (q *queue) size() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return len(q.waiting)
+}
+
+// batches takes batches until one is not full, so that it ends although rows keep coming.
+func (q *queue) batches(yield func(eventBatch) bool) {
+	for {
+		if rows := q.take(rowsInBatch); len(rows) == 0 || !yield(rows) || len(rows) < rowsInBatch {
+			return
+		}
+	}
 }
 
 // take removes up to n rows, and returns copies that add will not touch. It holds
@@ -184,9 +194,8 @@ func (q *queue) take(n int) eventBatch {
 	return rows
 }
 
-// moveTo fills rows from the front of the queue. caughtUp says that they have room for
-// all that was waiting when take began. The queue then counts as emptied, even if more
-// has come since.
+// moveTo fills rows from the front of the queue. If caughtUp, the queue counts as
+// emptied although more rows may have come meanwhile, or steady traffic would be a backlog.
 func (q *queue) moveTo(rows eventBatch, caughtUp bool) eventBatch {
 	q.mu.Lock()
 	defer q.mu.Unlock()

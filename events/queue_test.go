@@ -38,7 +38,7 @@ func TestRowSharing(t *testing.T) {
 		}
 		rows := q.take(rowsInBatch)
 		equal(t, step.what+": rows", len(rows), step.rows)
-		equal(t, step.what+": refusals", rows.count(), int64(step.refusals))
+		equal(t, step.what+": refusals", rows.Count(), int64(step.refusals))
 	}
 }
 
@@ -143,7 +143,7 @@ func TestRequestsAtOnceShareOneRow(t *testing.T) {
 	requests.Wait()
 	rows := q.take(rowsInBatch)
 	equal(t, "rows", len(rows), ownRowsPerMinute+1)
-	equal(t, "refusals", rows.count(), 4000)
+	equal(t, "refusals", rows.Count(), 4000)
 
 	e := refusal()
 	q.add(&e, "ip")

@@ -1,9 +1,10 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,17 +12,23 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
 const (
-	flushEvery  = 500 * time.Millisecond
-	rowsInBatch = 2000
+	flushEvery   = 500 * time.Millisecond
+	deliverEvery = time.Second
+	rowsInBatch  = 2000
 	// At a stop, what Postgres has not taken in this time goes to the spool. That
 	// leaves room in the 10 s after which a container is usually killed.
 	stopTimeout = 2 * time.Second
 )
 
-var errStopTimeout = errors.New("a stop waits no longer than " + stopTimeout.String() + " for Postgres")
+var (
+	errStopTimeout = errors.New("a stop waits no longer than " + stopTimeout.String() + " for Postgres")
+	errClosed      = errors.New("the recorder is closed")
+)
 
 // Options are the settings of a [Recorder].
 type Options struct {
@@ -39,25 +46,20 @@ type Counts struct {
 	Waiting atomic.Int64
 }
 
-// sink is where events go. It counts every row as written, spooled or dropped.
-type sink interface {
-	// run does the sink's background work until ctx ends.
-	run(ctx context.Context)
-	write(rows eventBatch)
-	fault() error
-	close()
-}
-
 // Recorder takes events from requests and writes them in batches.
 type Recorder struct {
-	sink     sink
-	reporter *reporter
-	// These are nil where events go to the log. Otherwise events is the sink.
-	events      *postgresSink
-	usage       *usageWriter
+	counts   *Counts
+	log      *zap.Logger
+	throttle logs.Throttle
+
+	// These are nil where events go to the log.
+	db          *database
+	events      *outbox.Outbox[eventBatch]
+	usage       []*usageWriter
 	maintenance *maintenance
 
-	queue  queue
+	queue queue
+	// Once closed is set, a request that has outlived its configuration flushes for itself.
 	closed atomic.Bool
 
 	start   sync.Once
@@ -68,17 +70,17 @@ type Recorder struct {
 
 // NewRecorder returns a recorder that does no I/O until it is started.
 func NewRecorder(opts Options, counts *Counts, log *zap.Logger) (*Recorder, error) {
-	report := &reporter{Counts: counts, log: log, logThrottle: logs.Throttle{Every: 10 * time.Second}}
-	r := &Recorder{sink: logSink{report}, reporter: report}
+	r := &Recorder{counts: counts, log: log, throttle: logs.Throttle{Every: 10 * time.Second}}
 	if opts.Postgres != "" {
 		db, err := openDatabase(opts.Postgres)
 		if err != nil {
 			return nil, err
 		}
-		events := newPostgresSink(db, opts.SpoolDir, report)
-		r.sink, r.events = events, events
-		r.usage = newUsageWriter(events, filepath.Join(opts.SpoolDir, "usage"))
-		r.maintenance = &maintenance{db: db, log: log}
+		r.db, r.maintenance = db, &maintenance{db: db, log: log}
+		r.events = &outbox.Outbox[eventBatch]{
+			Spool: outbox.NewSpool(opts.SpoolDir), Store: db.insert, Decode: decodeEvents, Join: slices.Concat[eventBatch],
+		}
+		r.usage = []*usageWriter{newUsageWriter(r, dailyUsage)}
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r, nil
@@ -86,14 +88,11 @@ func NewRecorder(opts Options, counts *Counts, log *zap.Logger) (*Recorder, erro
 
 // Record notes one refusal. ipKey is the address as it is written in counters' keys.
 func (r *Recorder) Record(e Event, ipKey string) {
-	r.reporter.Waiting.Add(1) // before a flush can subtract it
+	r.counts.Waiting.Add(1) // before a flush can subtract it
 	if !r.queue.add(&e, ipKey) {
-		r.reporter.Waiting.Add(-1)
-		r.reporter.onDropped(1, errQueueFull)
-		return
-	}
-	if r.closed.Load() {
-		// This request outlived its configuration, and nobody else will flush.
+		r.counts.Waiting.Add(-1)
+		r.report(queueFull)
+	} else if r.closed.Load() {
 		r.flush()
 	}
 }
@@ -101,15 +100,20 @@ func (r *Recorder) Record(e Event, ipKey string) {
 // Count adds to a user's daily usage. It only touches memory, and does nothing
 // where events go to the log.
 func (r *Recorder) Count(u Usage) {
-	if r.usage != nil {
-		r.usage.add(&u)
+	for _, w := range r.usage {
+		if !w.sums.add(&u) {
+			w.report(queueFull)
+		}
+		if r.closed.Load() {
+			w.flush()
+		}
 	}
 }
 
 // Retain sets how long the limiter's events and daily usage are kept; 0 keeps
 // all. Until it is called, nothing is deleted and no day is summarized.
 func (r *Recorder) Retain(limiter string, retention time.Duration) {
-	if r.maintenance != nil {
+	if r.db != nil {
 		r.maintenance.policy.Store(&retentionPolicy{limiter, retention})
 	}
 }
@@ -117,62 +121,83 @@ func (r *Recorder) Retain(limiter string, retention time.Duration) {
 // Start begins to write, in the background.
 func (r *Recorder) Start() {
 	r.start.Do(func() {
-		r.running.Go(func() { r.sink.run(r.ctx) })
 		r.running.Go(func() { every(r.ctx, flushEvery, r.flush) })
-		if r.events != nil {
-			r.running.Go(func() { every(r.ctx, flushEvery, r.spillBacklog) })
-			r.running.Go(func() { r.usage.run(r.ctx) })
-			r.running.Go(func() { r.maintenance.run(r.ctx) })
+		if r.db == nil {
+			return
+		}
+		r.running.Go(func() {
+			r.events.Spool.Ready() // measures what earlier runs left
+			r.deliver()
+			every(r.ctx, deliverEvery, r.deliver)
+		})
+		r.running.Go(func() { every(r.ctx, flushEvery, r.spillBacklog) })
+		r.running.Go(func() { r.maintenance.run(r.ctx) })
+		for _, w := range r.usage {
+			r.running.Go(func() { w.run(r.ctx) })
 		}
 	})
 }
 
 // Fault returns why events or daily usage go to the spool in place of Postgres, or nil.
 func (r *Recorder) Fault() error {
-	if err := r.sink.fault(); err != nil || r.usage == nil {
-		return err
+	if r.db == nil {
+		return nil
 	}
-	return r.usage.fault()
+	err := r.events.Fault()
+	for _, w := range r.usage {
+		err = cmp.Or(err, w.outbox.Fault())
+	}
+	return err
 }
 
 // Close writes or spools what is waiting. It waits 2 s for Postgres at most.
 func (r *Recorder) Close() {
-	if r.events != nil {
-		deadline := time.AfterFunc(stopTimeout, func() { r.events.db.cancelWrites(errStopTimeout) })
+	r.cancel()
+	if r.db != nil {
+		deadline := time.AfterFunc(stopTimeout, func() { r.db.cancelWrites(errStopTimeout) })
 		defer deadline.Stop()
 	}
-	r.cancel()
-	// Events and usage have connections of their own, so neither waits for the other.
+	r.flushAll()
+	r.running.Wait()
+	if r.db != nil {
+		r.events.Fail(errClosed) // all goes to the spool from now on
+		postgres.Close(r.db.pool)
+	}
+	r.closed.Store(true)
+	r.flushAll() // what was recorded since the first flush
+}
+
+// flushAll writes events and usage side by side, so that neither waits for the other.
+func (r *Recorder) flushAll() {
 	var flushes sync.WaitGroup
 	flushes.Go(r.flush)
-	if r.usage != nil {
-		flushes.Go(r.usage.flush)
+	for _, w := range r.usage {
+		flushes.Go(w.flush)
 	}
 	flushes.Wait()
-	r.running.Wait()
-	if r.usage != nil {
-		r.usage.close()
-	}
-	r.sink.close()
-
-	r.closed.Store(true)
-	r.flush() // what was recorded since the first flush
 }
 
 func (r *Recorder) flush() {
-	for {
-		rows := r.takeBatch()
-		if len(rows) > 0 {
-			r.sink.write(rows)
-			r.reporter.Waiting.Add(-rows.count())
+	for rows := range r.queue.batches {
+		if r.db == nil {
+			r.report(logRows(r.log, rows))
+		} else {
+			r.report(r.events.Write(r.db.writeCtx, rows))
 		}
-		if len(rows) < rowsInBatch {
-			return
-		}
+		r.counts.Waiting.Add(-rows.Count())
 	}
 }
 
-func (r *Recorder) takeBatch() eventBatch { return r.queue.take(rowsInBatch) }
+// deliver brings the schema up to date, and empties the spool.
+func (r *Recorder) deliver() {
+	if err := r.db.ensureSchema(r.ctx); err == nil {
+		for result := range r.events.Deliver(r.ctx) {
+			r.report(result)
+		}
+	} else if r.ctx.Err() == nil {
+		r.report(r.events.Fail(err))
+	}
+}
 
 func every(ctx context.Context, interval time.Duration, work func()) {
 	ticker := time.NewTicker(interval)

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
@@ -17,7 +18,7 @@ func TestEventsOutliveAnOutageAndARestart(t *testing.T) {
 	t.Parallel()
 	pg, dir := testbed.StartPostgres(t), t.TempDir()
 	first := newRig(t, pg.URL, dir)
-	must(t, first.deliver(t.Context()))
+	first.mustDeliver(t)
 	first.refuse(30)
 	first.flush()
 	pg.Kill()
@@ -32,15 +33,15 @@ func TestEventsOutliveAnOutageAndARestart(t *testing.T) {
 
 	pg.Start()
 	second := newRig(t, pg.URL, dir)
-	must(t, second.deliver(t.Context()))
+	second.mustDeliver(t)
 	equal(t, "stored", stored(t, pg), "21 rows, 100 hits")
 	equal(t, "second run", totalsOf(second.Counts), totals{written: 70})
-	equal(t, "files left", len(second.spool.ready()), 0)
+	equal(t, "files left", len(second.spool.Ready()), 0)
 
 	pg.Exec("DROP SCHEMA cnpj_ratelimit CASCADE")
 	second.refuse(2)
 	second.flush()
-	must(t, second.deliver(t.Context()))
+	second.mustDeliver(t)
 	equal(t, "after the schema was dropped", stored(t, pg), "2 rows, 2 hits")
 	equal(t, "fault", second.Fault(), nil)
 }
@@ -56,7 +57,7 @@ func TestBadSpoolFilesBlockNothing(t *testing.T) {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	r := newRig(t, pg.URL, dir)
-	must(t, r.deliver(t.Context()))
+	r.mustDeliver(t)
 	equal(t, "stored", stored(t, pg), "1 rows, 5 hits")
 	equal(t, "totals", totalsOf(r.Counts), totals{written: 2, dropped: 3})
 	left, err := filepath.Glob(filepath.Join(dir, "*"))
@@ -64,15 +65,15 @@ func TestBadSpoolFilesBlockNothing(t *testing.T) {
 	equal(t, "files left", strings.ReplaceAll(strings.Join(left, " "), dir, ""), "/1.jsonl /2.jsonl.rejected")
 	equal(t, "lines about the unknown version", r.lines.FilterMessageSnippet("cannot be read").Len(), 1)
 
-	r.fail(os.ErrDeadlineExceeded)
-	must(t, r.deliver(t.Context()))
+	r.events.Fail(os.ErrDeadlineExceeded)
+	r.mustDeliver(t)
 	equal(t, "fault, with only an unreadable file to deliver", r.Fault(), nil)
 }
 
 func TestWhatTheSpoolCannotTakeIsCountedAndLogged(t *testing.T) {
-	for name, spoil := range map[string]func(*spool){
-		"full":       func(s *spool) { s.maxBytes = 0 },
-		"unwritable": func(s *spool) { s.dir = filepath.Join(os.DevNull, "spool") },
+	for name, spoil := range map[string]func(*outbox.Spool){
+		"full":       func(s *outbox.Spool) { s.MaxBytes = 0 },
+		"unwritable": func(s *outbox.Spool) { s.Dir = filepath.Join(os.DevNull, "spool") },
 	} {
 		r := newRig(t, "postgres://app:hunter2@"+testbed.FreeAddr(t)+"/app", t.TempDir())
 		spoil(r.spool)

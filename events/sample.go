@@ -82,10 +82,10 @@ func (r *Reader) readAllOrSample(ctx context.Context, queries func(snapshot, sam
 // false if those are too many, or if the time for an exact answer ran out.
 func (s snapshot) tryExact(condition string, args pgx.NamedArgs, queries func(snapshot) error) (done bool, err error) {
 	if s.sample != wholeTable {
-		// The planner's own estimate lags far behind a flood.
-		probe := sample{share: s.sample.share / 4}
-		found, err := query(s, `SELECT count(*) FROM `+probe.table()+` WHERE `+condition, args, pgx.RowTo[int64])
-		if err != nil || float64(probe.scale(found[0])) > s.exactRows {
+		// The events are counted in a small sample, since the planner's estimate is far too low during a flood.
+		small := sample{share: s.sample.share / 4}
+		found, err := query(s, `SELECT count(*) FROM `+small.table()+` WHERE `+condition, args, pgx.RowTo[int64])
+		if err != nil || float64(small.scale(found[0])) > s.exactRows {
 			return false, err
 		}
 	}

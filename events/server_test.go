@@ -24,11 +24,12 @@ func TestWhatIsDroppedComesBack(t *testing.T) {
 	t.Parallel()
 	c := newConsole(t)
 	whole := scalar(t, c.pg, describeSchema)
-	const allButMigrations = "throttle_events, daily_usage, usage_batches, changed_days, day_totals, day_leaders, erasures, " +
-		"overrides, overrides_version"
-	drops := []string{
-		"TABLE " + allButMigrations, "TABLE migrations, " + allButMigrations,
-		"FUNCTION mark_changed_days CASCADE", "FUNCTION mark_changed_overrides CASCADE",
+	allButMigrations := scalar(t, c.pg,
+		"SELECT string_agg(tablename, ', ') FROM pg_tables WHERE schemaname = 'cnpj_ratelimit' AND tablename <> 'migrations'")
+	functions := scalar(t, c.pg, "SELECT string_agg(proname, ', ') FROM pg_proc WHERE pronamespace = 'cnpj_ratelimit'::regnamespace")
+	drops := []string{"TABLE " + allButMigrations, "TABLE migrations, " + allButMigrations}
+	for function := range strings.SplitSeq(functions, ", ") {
+		drops = append(drops, "FUNCTION "+function+" CASCADE")
 	}
 	for table := range strings.SplitSeq("migrations, "+allButMigrations, ", ") {
 		drops = append(drops, "TABLE "+table)
@@ -61,7 +62,7 @@ func TestAMissingTableIsNoEmptyAnswer(t *testing.T) {
 
 	c.rig.refuse(1)
 	c.rig.flush()
-	must(t, c.rig.deliver(t.Context()))
+	c.rig.mustDeliver(t)
 	equal(t, "stored", stored(t, c.pg), "1 rows, 1 hits")
 	equal(t, "erasing, after a write has failed", shown(c.EraseUser(t.Context(), "7")), "0")
 }

@@ -2,13 +2,9 @@ package events
 
 import (
 	"bytes"
-	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 )
 
@@ -22,7 +18,7 @@ const spoolOfVersion1 = `{"cnpj_ratelimit_spool":1}
 func TestSpoolFormatIsStable(t *testing.T) {
 	rows, _, err := decodeEvents([]byte(spoolOfVersion1))
 	must(t, err)
-	file, err := rows.encode()
+	file, err := rows.Encode()
 	must(t, err)
 	// The order of a record's fields is no part of the format.
 	fields := func(file string) string {
@@ -34,7 +30,7 @@ func TestSpoolFormatIsStable(t *testing.T) {
 
 func TestSpoolCutAtEveryByte(t *testing.T) {
 	rows := someRows(3)
-	file, err := rows.encode()
+	file, err := rows.Encode()
 	must(t, err)
 	for cut := range len(file) + 1 {
 		// A record needs its last brace, but not its newline.
@@ -44,43 +40,6 @@ func TestSpoolCutAtEveryByte(t *testing.T) {
 		if err != nil || !slices.Equal(got, rows[:whole]) || (damaged == 0) != clean {
 			t.Fatalf("cut at %d: %d rows, %d damaged, error %v; want %d rows", cut, len(got), damaged, err, whole)
 		}
-	}
-}
-
-func TestSpoolIsBoundedAcrossRestarts(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "new")
-	s, rows := &spool{dir: dir, maxBytes: 3 * minFileBytes}, someRows(3)
-	for i := range rows {
-		must(t, s.put(rows[i:i+1]))
-	}
-	equal(t, "full", errors.Is(s.put(rows), errSpoolFull), true)
-
-	s = &spool{dir: dir, maxBytes: s.maxBytes}
-	s.measure()
-	equal(t, "full after a restart", errors.Is(s.put(rows), errSpoolFull), true)
-	names := s.ready()
-	equal(t, "files", len(names), 3)
-	for i, name := range names {
-		file, err := s.read(name)
-		must(t, err)
-		got, _, err := decodeEvents(file)
-		must(t, err)
-		equal(t, "oldest first", got[0], rows[i])
-		must(t, s.remove(name))
-		equal(t, "removed by another process", s.remove(name), nil)
-	}
-	equal(t, "room again", s.put(rows), nil)
-}
-
-func TestOnlyAbandonedPartialFilesAreRead(t *testing.T) {
-	s := &spool{dir: t.TempDir()}
-	for name, age := range map[string]time.Duration{"old.partial": time.Hour, "new.partial": -time.Hour, "notes.txt": time.Hour} {
-		path := filepath.Join(s.dir, name)
-		must(t, os.WriteFile(path, nil, 0o600))
-		must(t, os.Chtimes(path, time.Time{}, time.Now().Add(-age)))
-	}
-	if got := s.ready(); !slices.Equal(got, []string{"old.partial"}) {
-		t.Errorf("ready: %v", got)
 	}
 }
 

@@ -187,7 +187,7 @@ func (rank ranker) countClients(s snapshot, top []Ranked, events, union string) 
 	}
 	rank.args["keys"] = keys
 	value, sqlType := rank.column.value, rank.column.sqlType
-	// A parameter's first cast is its type, and an inet would come back as text with a mask.
+	// The keys are cast to text[] first. Postgres would otherwise type them as inet[], and add a mask when they are read as text.
 	counts, err := query(s, `
 		WITH found AS MATERIALIZED (
 			SELECT `+value+` AS value, array_agg(`+clientHash+`) AS clients

@@ -50,7 +50,7 @@ func TestAUsageBatchSentTwiceCountsOnce(t *testing.T) {
 	db := newRig(t, testbed.StartPgBouncer(t, c.pg), t.TempDir()).db
 	var instances sync.WaitGroup
 	for range 4 {
-		instances.Go(func() { equal(t, "write", db.addUsage(t.Context(), b), nil) })
+		instances.Go(func() { equal(t, "write", db.addUsage(t.Context(), dailyUsage, b), nil) })
 	}
 	instances.Wait()
 	equal(t, "stored", storedUsage(t, c.pg), "3 rows, 4 admitted")
@@ -72,7 +72,7 @@ func TestUsageOutlivesAnOutageAndARestart(t *testing.T) {
 
 	pg.Start()
 	second := newRig(t, pg.URL, dir)
-	must(t, second.deliver(t.Context()))
+	second.mustDeliver(t)
 	second.Start()
 	second.Count(admitted("1"))
 	testbed.Eventually(t, "all the usage", func() bool { return storedUsage(t, pg) == "5001 rows, 5004 admitted" })
@@ -87,7 +87,7 @@ const usageOfVersion1 = `{"cnpj_ratelimit_usage":1,"id":"019c0000-0000-7000-8000
 func TestBadUsageFilesBlockNothing(t *testing.T) {
 	t.Parallel()
 	c := newConsole(t)
-	dir := c.rig.usage.spool.dir
+	dir := c.rig.usage.outbox.Spool.Dir
 	must(t, os.Mkdir(dir, 0o700))
 	for name, content := range map[string]string{
 		"1.jsonl": usageOfVersion1[:90],
@@ -98,10 +98,11 @@ func TestBadUsageFilesBlockNothing(t *testing.T) {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	testbed.Eventually(t, "delivery", func() bool {
-		must(t, c.rig.usage.deliver(t.Context()))
-		return len(c.rig.usage.spool.ready()) == 1
+		c.rig.usage.deliver(t.Context())
+		must(t, c.rig.Fault())
+		return len(c.rig.usage.outbox.Spool.Ready()) == 1
 	})
-	equal(t, "left", c.rig.usage.spool.ready()[0], "2.jsonl")
+	equal(t, "left", c.rig.usage.outbox.Spool.Ready()[0], "2.jsonl")
 	equal(t, "row", scalar(t, c.pg, `SELECT (day, user_id, plan, daily_limit, shadow, admitted, refused, spent, refunded, uneven)
 		FROM cnpj_ratelimit.daily_usage`), "(2026-03-01,7,free,200,t,1,2,4,3,t)")
 	equal(t, "lines about the loss", c.rig.lines.FilterMessageSnippet("usage was dropped").Len(), 1)

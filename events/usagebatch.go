@@ -3,11 +3,27 @@ package events
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
+
+// usageTable is where one kind of usage is stored.
+type usageTable struct {
+	// name is for the log.
+	name string
+	// Each table has a subfolder of the spool, so that in an outage none crowds out another, or the events.
+	subfolder string
+	// insert takes the arrays of [database.addUsage].
+	insert string
+}
+
+var dailyUsage = usageTable{name: "daily usage", subfolder: "usage", insert: addDailyUsage}
 
 // usageBatch is added to the table once, however often it is sent. Its JSON,
 // on one line, is a spool file.
@@ -23,11 +39,9 @@ func newUsageBatch(rows []usageRow, since time.Time) usageBatch {
 	return usageBatch{spoolVersion, uuid.Must(uuid.NewV7()), since, rows}
 }
 
-func (b usageBatch) count() int64 { return int64(len(b.Rows)) }
+func (b usageBatch) Count() int64 { return int64(len(b.Rows)) }
 
-func (b usageBatch) store(ctx context.Context, db *database) error { return db.addUsage(ctx, b) }
-
-func (b usageBatch) encode() ([]byte, error) {
+func (b usageBatch) Encode() ([]byte, error) {
 	line, err := json.Marshal(b)
 	return append(line, '\n'), err
 }
@@ -44,9 +58,9 @@ func decodeUsage(file []byte) (b usageBatch, damaged int64, err error) {
 	return b, 0, nil
 }
 
-// addUsage first records the batch's id, and adds no row if that was there already.
+// addDailyUsage first records the batch's id, and adds no row if that was there already.
 // Rows are locked in the order of the key, so that two writers cannot deadlock.
-const addUsage = `
+const addDailyUsage = `
 WITH batch AS (
 	INSERT INTO cnpj_ratelimit.usage_batches (limiter, day, id) VALUES (($2::text[])[1], ($3::bigint[])[1]::text::date, ($1::uuid[])[1])
 	ON CONFLICT DO NOTHING RETURNING id
@@ -66,22 +80,20 @@ ON CONFLICT (limiter, day, user_id, plan, daily_limit, shadow) DO UPDATE SET
 	spent = stored.spent + excluded.spent, refunded = stored.refunded + excluded.refunded,
 	uneven = stored.uneven OR excluded.uneven`
 
+var usageTypes = strings.Fields("uuid text int8 text text int8 bool int8 int8 int8 int8 bool timestamptz")
+
 // addUsage is safe to repeat.
-func (db *database) addUsage(ctx context.Context, b usageBatch) error {
-	columns := []column[usageRow]{
-		uuids(func(*usageRow) uuid.UUID { return b.ID }),
-		texts(func(r *usageRow) string { return r.Limiter }),
-		bigints(func(r *usageRow) int64 { return int64(r.Day) }),
-		texts(func(r *usageRow) string { return cleanText(r.UserID, maxUserIDBytes) }),
-		texts(func(r *usageRow) string { return r.Plan }),
-		bigints(func(r *usageRow) int64 { return r.Limit }),
-		booleans(func(r *usageRow) bool { return r.Shadow }),
-		bigints(func(r *usageRow) int64 { return r.Admitted }),
-		bigints(func(r *usageRow) int64 { return r.Refused }),
-		bigints(func(r *usageRow) int64 { return r.Spent }),
-		bigints(func(r *usageRow) int64 { return r.Refunded }),
-		booleans(func(r *usageRow) bool { return r.Uneven }),
-		timestamps(func(r *usageRow) time.Time { return b.Since.Add(r.Delay) }),
+func (db *database) addUsage(ctx context.Context, table usageTable, b usageBatch) error {
+	if len(b.Rows) == 0 {
+		return nil
 	}
-	return db.write(ctx, func(conn *pgx.Conn) error { return execWithArrays(ctx, conn.PgConn(), addUsage, columns, b.Rows) })
+	var id any = pgtype.UUID{Bytes: b.ID, Valid: true}
+	return db.write(ctx, func(conn *pgx.Conn) error {
+		return postgres.ExecWithArrays(ctx, conn, table.insert, usageTypes, b.Rows, func(r *usageRow) []any {
+			return []any{
+				id, r.Limiter, int64(r.Day), cleanText(r.UserID, maxUserIDBytes), r.Plan, r.Limit, r.Shadow,
+				r.Admitted, r.Refused, r.Spent, r.Refunded, r.Uneven, b.Since.Add(r.Delay),
+			}
+		})
+	})
 }

@@ -2,11 +2,12 @@ package events
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"go.uber.org/zap"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
 )
 
 const (
@@ -19,42 +20,29 @@ const (
 	usageRowsInBatch = 5000
 )
 
-// usageWriter takes daily usage to Postgres. It has a spool of its own, since
-// in an outage usage would crowd out the events.
+// usageWriter sums up usage in memory, and takes the sums to one table.
 type usageWriter struct {
-	outbox[usageBatch]
-	// While events cannot be written, usage does not try Postgres either.
-	events *postgresSink
+	table  usageTable
 	sums   usageSums
+	outbox outbox.Outbox[usageBatch]
+	// While the recorder's events cannot be written, usage does not try Postgres either.
+	recorder *Recorder
 }
 
-func newUsageWriter(events *postgresSink, spoolDir string) *usageWriter {
-	w := &usageWriter{events: events}
-	w.outbox = outbox[usageBatch]{db: events.db, spool: newSpool(spoolDir), decode: decodeUsage, listener: w}
-	return w
-}
-
-func (w *usageWriter) add(u *Usage) {
-	if !w.sums.add(u) {
-		w.onDropped(1, errQueueFull)
-	}
-	if w.closed.Load() {
-		// This request outlived its configuration, and nobody else will flush.
-		w.flush()
-	}
-}
-
-func (w *usageWriter) close() {
-	w.closed.Store(true)
-	w.flush() // what was added during the recorder's last flush
+func newUsageWriter(r *Recorder, table usageTable) *usageWriter {
+	return &usageWriter{table: table, recorder: r, outbox: outbox.Outbox[usageBatch]{
+		Spool:  outbox.NewSpool(filepath.Join(r.events.Spool.Dir, table.subfolder)),
+		Store:  func(ctx context.Context, b usageBatch) error { return r.db.addUsage(ctx, table, b) },
+		Decode: decodeUsage,
+	}}
 }
 
 func (w *usageWriter) run(ctx context.Context) {
-	w.spool.measure()
+	w.outbox.Spool.Ready() // measures what earlier runs left
 	lastFlush := time.Now()
 	every(ctx, deliverEvery, func() {
-		if w.events.down() == nil {
-			w.retry(ctx)
+		if w.recorder.events.Outage() == nil {
+			w.deliver(ctx)
 		}
 		if w.flushIsDue(lastFlush) {
 			lastFlush = time.Now()
@@ -63,20 +51,16 @@ func (w *usageWriter) run(ctx context.Context) {
 	})
 }
 
-// retry delivers from the spool, and ends the outage if nothing failed.
-func (w *usageWriter) retry(ctx context.Context) {
-	err := w.deliver(ctx)
-	switch {
-	case ctx.Err() != nil: // a stop says nothing about Postgres
-	case err != nil:
-		w.fail(err)
-	default:
-		w.outage.Clear()
+// deliver empties the spool, or as much of it as leaves the next flush on time.
+func (w *usageWriter) deliver(ctx context.Context) {
+	started := time.Now()
+	for result := range w.outbox.Deliver(ctx) {
+		w.report(result)
+		if time.Since(started) > deliverEvery {
+			return
+		}
 	}
 }
-
-// deliver empties the spool, or as much of it as leaves the next flush on time.
-func (w *usageWriter) deliver(ctx context.Context) error { return w.drain(ctx, deliverEvery) }
 
 func (w *usageWriter) flushIsDue(lastFlush time.Time) bool {
 	if w.isHalfFull() {
@@ -84,8 +68,8 @@ func (w *usageWriter) flushIsDue(lastFlush time.Time) bool {
 	}
 	// In a long outage or backlog, half of the spool is kept free for a stop. The sums stay
 	// in memory instead, where a user takes only one row.
-	spooling := w.events.down() != nil || w.fault() != nil
-	if spooling && w.spool.bytes.Load() > w.spool.maxBytes/2 {
+	spooling := w.recorder.events.Outage() != nil || w.outbox.Fault() != nil
+	if spooling && w.outbox.Spool.Bytes() > w.outbox.Spool.MaxBytes/2 {
 		return false
 	}
 	// Half a tick of slack keeps a flush from slipping to the next tick.
@@ -103,46 +87,20 @@ func (w *usageWriter) flush() {
 	// Each batch then touches one range of the index.
 	slices.SortFunc(rows, func(a, b usageRow) int { return strings.Compare(a.UserID, b.UserID) })
 	started := time.Now()
-	// Postgres gets writeTimeout for the whole flush. A large flush gets half the time
-	// that it took to gather, unless the next one is filling the memory.
+	// Postgres gets WriteTimeout for the whole flush. Many rows may need longer, so it gets
+	// up to half the interval between flushes, as long as the new sums have room in memory.
 	extendedTimeout := min(started.Sub(since), usageInterval(len(rows))) / 2
 	for part := range slices.Chunk(rows, usageRowsInBatch) {
 		b := newUsageBatch(part, since)
-		if w.events.down() != nil {
-			w.writeToSpool(b)
+		if w.recorder.events.Outage() != nil {
+			w.report(w.outbox.Postpone(b))
 			continue
 		}
 		elapsed := time.Since(started)
-		inTime := elapsed < writeTimeout || elapsed < extendedTimeout && !w.isHalfFull()
+		inTime := elapsed < outbox.WriteTimeout || elapsed < extendedTimeout && !w.isHalfFull()
 		// A late batch goes to the spool, or to Postgres after all if the spool is full.
-		if inTime || !w.spill(b) {
-			w.write(b)
+		if inTime || w.report(w.outbox.Spill(b)).Spooled == 0 {
+			w.report(w.outbox.Write(w.recorder.db.writeCtx, b))
 		}
-	}
-}
-
-// Usage has no running totals, and only its failures are logged.
-func (*usageWriter) onWritten(int64) {}
-func (*usageWriter) onSpooled(int64) {}
-func (*usageWriter) onDelivered()    {}
-func (*usageWriter) onCaughtUp()     {}
-
-func (w *usageWriter) onBacklog(cause error) {
-	if w.events.logThrottle.Allow("usage backlog") {
-		w.events.log.Warn("Postgres takes daily usage too slowly", zap.String("spool", w.spool.dir), zap.Error(cause))
-	}
-}
-
-func (w *usageWriter) onUnreadable(name string, cause error) { w.events.onUnreadable(name, cause) }
-
-func (w *usageWriter) onOutage(cause error) {
-	if w.events.logThrottle.Allow("usage fault") {
-		w.events.log.Warn("daily usage is not being stored; it goes to the spool", zap.String("spool", w.spool.dir), zap.Error(cause))
-	}
-}
-
-func (w *usageWriter) onDropped(_ int64, cause error) {
-	if w.events.logThrottle.Allow("usage dropped") {
-		w.events.log.Error("daily usage was dropped, so the plans' figures will be too low", zap.Error(cause))
 	}
 }

@@ -1,8 +1,7 @@
-package events
+package outbox
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,9 +12,6 @@ import (
 )
 
 const (
-	// spoolVersion is the format of the files, for both events and daily usage.
-	spoolVersion = 1
-
 	maxSpoolBytes = 256 << 20
 	// A small file still takes a block of the disk.
 	minFileBytes = 4 << 10
@@ -25,31 +21,29 @@ const (
 	abandonedAfter = 10 * time.Second
 )
 
-var (
-	errSpoolFull    = errors.New("the spool is full")
-	errDamagedFile  = errors.New("a spool file was cut short or damaged")
-	errSpoolVersion = fmt.Errorf("not a spool file of version %d", spoolVersion)
-)
+var errSpoolFull = errors.New("the spool is full")
 
-// spool is a folder with a file for each batch. A file gets its final name once
+// Spool is a folder with a file for each batch. A file gets its final name once
 // it is complete, and delivering it twice is harmless, so processes may share the folder.
-type spool struct {
-	dir      string
-	maxBytes int64
+type Spool struct {
+	Dir      string
+	MaxBytes int64
 	bytes    atomic.Int64
 }
 
-func newSpool(dir string) *spool { return &spool{dir: dir, maxBytes: maxSpoolBytes} }
+// NewSpool returns a spool of the usual size. Its folder is made on first use.
+func NewSpool(dir string) *Spool { return &Spool{Dir: dir, MaxBytes: maxSpoolBytes} }
 
-func (s *spool) put(b batch) error {
-	data, err := b.encode()
+// Put writes a file for the batch.
+func (s *Spool) Put(b Batch) error {
+	data, err := b.Encode()
 	if err != nil {
 		return err
 	}
 	size := max(int64(len(data)), minFileBytes)
 	// The room is taken first, since several batches may be put at once.
 	err = errSpoolFull
-	if s.bytes.Add(size) <= s.maxBytes {
+	if s.bytes.Add(size) <= s.MaxBytes {
 		err = s.writeFile(data)
 	}
 	if err != nil {
@@ -58,12 +52,12 @@ func (s *spool) put(b batch) error {
 	return err
 }
 
-func (s *spool) writeFile(data []byte) error {
-	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+func (s *Spool) writeFile(data []byte) error {
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return err
 	}
 	// These names sort by time.
-	path := filepath.Join(s.dir, uuid.Must(uuid.NewV7()).String())
+	path := filepath.Join(s.Dir, uuid.Must(uuid.NewV7()).String())
 	file, err := os.OpenFile(path+partialExt, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // the owner names the folder
 	if err != nil {
 		return err
@@ -75,9 +69,10 @@ func (s *spool) writeFile(data []byte) error {
 	return os.Rename(path+partialExt, path+readyExt)
 }
 
-// ready lists the files to deliver, oldest first, and updates the spool's size.
-func (s *spool) ready() (names []string) {
-	entries, _ := os.ReadDir(s.dir) // the folder is made on first use, and put reports its errors
+// Ready lists the files to deliver, oldest first. It also measures the spool, so that
+// the files of earlier runs and other processes count towards its size.
+func (s *Spool) Ready() (names []string) {
+	entries, _ := os.ReadDir(s.Dir) // the folder is made on first use, and Put reports its errors
 	var size int64
 	for _, entry := range entries {
 		info, err := entry.Info()
@@ -95,16 +90,16 @@ func (s *spool) ready() (names []string) {
 	return names
 }
 
-// measure counts the files of earlier runs towards the size limit.
-func (s *spool) measure() { s.ready() }
+// Bytes is the size of the files.
+func (s *Spool) Bytes() int64 { return s.bytes.Load() }
 
-func (s *spool) read(name string) ([]byte, error) {
-	return os.ReadFile(filepath.Join(s.dir, name)) //nolint:gosec // the name comes from listing the folder
+func (s *Spool) read(name string) ([]byte, error) {
+	return os.ReadFile(filepath.Join(s.Dir, name)) //nolint:gosec // the name comes from listing the folder
 }
 
 // remove frees a file's room at once, since draining the whole spool may take minutes.
-func (s *spool) remove(name string) error {
-	path := filepath.Join(s.dir, name)
+func (s *Spool) remove(name string) error {
+	path := filepath.Join(s.Dir, name)
 	info, err := os.Stat(path)
 	if err == nil {
 		s.bytes.Add(-max(info.Size(), minFileBytes))
@@ -114,8 +109,8 @@ func (s *spool) remove(name string) error {
 }
 
 // setAside keeps a file that Postgres will never take from blocking the others.
-func (s *spool) setAside(name string) error {
-	path := filepath.Join(s.dir, name)
+func (s *Spool) setAside(name string) error {
+	path := filepath.Join(s.Dir, name)
 	return ignoreMissing(os.Rename(path, path+rejectedExt))
 }
 
