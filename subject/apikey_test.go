@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/credential"
 )
 
 func keyOptions(url string) Options {
@@ -31,7 +33,7 @@ func TestKeysAreCachedAndOutliveAnOutage(t *testing.T) {
 		lookups   int
 	}{
 		{"a listed key", "", 0, "listed", "7", 0},
-		{"an oversized key", "", 0, strings.Repeat("k", maxCredentialBytes+1), "", 0},
+		{"an oversized key", "", 0, strings.Repeat("k", credential.MaxBytes+1), "", 0},
 		{"a key that Postgres cannot hold", "", 0, "\xff", "", 0},
 		{"first sight", "", 0, "one", "1", 1},
 		{"revoked but cached", "DELETE FROM api_keys WHERE key = 'one'", 59, "one", "1", 0},

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -51,9 +50,6 @@ func newAuthJS(secrets, cookieNames []string) (*authJS, error) {
 	}
 	return a, nil
 }
-
-// isEncrypted tells a JWE, which has five parts, from a signed token, which has three.
-func isEncrypted(token string) bool { return strings.Count(token, ".") == 4 }
 
 // decrypt returns a session's claims, or the reason to reject it.
 func (a *authJS) decrypt(token string) (claims jwt.MapClaims, reason string) {

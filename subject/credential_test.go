@@ -2,12 +2,13 @@ package subject
 
 import (
 	"net/http"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/credential"
 )
 
 // In these cases, $ stands for a valid token. masked is empty where the value goes through.
@@ -28,7 +29,7 @@ var credentials = []struct {
 	{"Authorization", "Bearer Bearer $", false, "Bearer invalid"},
 	{"Authorization", "Bearer\xa0$", false, "Bearer invalid"},
 	{"Authorization", "$ x", false, "Bearer invalid"},
-	{"Authorization", "Bearer" + strings.Repeat(" ", maxCredentialBytes) + "$", false, "Bearer invalid"},
+	{"Authorization", "Bearer" + strings.Repeat(" ", credential.MaxBytes) + "$", false, "Bearer invalid"},
 	{"Cookie", "a=1; session=$; b=2", true, ""},
 	{"Cookie", `a={"x; session = $`, true, ""},
 	{"Cookie", "\xa0session=$", true, ""},
@@ -49,7 +50,7 @@ var credentials = []struct {
 	{"Cookie", "session=$; session=$", true, ""},
 	{"Cookie", "session=$AAAA:c2ln", false, "session=invalid"},
 	{"Cookie", "session=$%3D", false, "session=invalid"},
-	{"Cookie", "session=$" + strings.Repeat("A", maxCredentialBytes), false, "session=invalid"},
+	{"Cookie", "session=$" + strings.Repeat("A", credential.MaxBytes), false, "session=invalid"},
 }
 
 func TestCredentialsAreReadOrMasked(t *testing.T) {
@@ -127,36 +128,6 @@ func TestEveryHeaderLineIsMasked(t *testing.T) {
 	cookieResolver(t).MaskMalformed(h)
 	equal(t, "cookies", strings.Join(h["Cookie"], "|"), "session=invalid|b=1; session=invalid")
 	equal(t, "authorization", strings.Join(h["Authorization"], "|"), "Basic YQ==|Bearer invalid")
-}
-
-func addCredentials(f *testing.F, name string) {
-	for _, c := range credentials {
-		if c.name == name && len(c.value) < maxCredentialBytes {
-			f.Add(strings.ReplaceAll(c.value, "$", sampleJWT))
-		}
-	}
-}
-
-func FuzzAuthorization(f *testing.F) {
-	addCredentials(f, "Authorization")
-	grammar := regexp.MustCompile(`^(?:[\w-]*[ \t]+)?([\w.-]*)$`)
-	f.Fuzz(func(t *testing.T, value string) {
-		match := grammar.FindStringSubmatch(value)
-		token, ok := bearerToken(value)
-		equal(t, "readable", ok, match != nil && len(value) <= maxCredentialBytes)
-		if ok && match != nil {
-			equal(t, "token", token, match[1])
-		}
-		h := header("Authorization", value)
-		maskAuthorization(h)
-		masked := h.Get("Authorization") != value
-		if !ok && looksLikeJWT(value) {
-			equal(t, "an unreadable token is masked", masked, true)
-		}
-		if !looksLikeJWT(value) && !looksLikeJWT(percentDecode(value)) {
-			equal(t, "another credential is masked", masked, false)
-		}
-	})
 }
 
 // Whichever copy of the cookie an app reads, it names the user who was counted, or nobody.

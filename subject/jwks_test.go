@@ -67,7 +67,7 @@ func startIssuer(t *testing.T, answer string) *issuer {
 
 // awaitFetch waits for the fetch that is running, if any. The zero time starts none.
 func (s *issuer) awaitFetch() {
-	if fetched, _ := s.tokens.jwks.refresh(time.Time{}); fetched != nil {
+	if fetched, _ := s.jwks.Refresh(time.Time{}); fetched != nil {
 		<-fetched
 	}
 }
@@ -97,9 +97,9 @@ func TestJWKSOutage(t *testing.T) {
 	otherSet, _ := newSigningKey(t, "b")
 	s, now := startIssuer(t, set), time.Now()
 	equal(t, "before", s.userAt(now, token), "1")
-	for i, answer := range []string{"drop", "500", "<html>", `{"keys": []}`, otherSet + strings.Repeat(" ", jwksMaxBytes)} {
+	for i, answer := range []string{"drop", "500", "<html>", `{"keys": []}`, otherSet + strings.Repeat(" ", 1<<20)} {
 		s.answer.Store(answer)
-		now = now.Add(2 * jwksMaxAge)
+		now = now.Add(10 * time.Minute)
 		equal(t, answer[:3], s.userAt(now, token), "1")
 		equal(t, "fetches", int(s.fetches.Load()), i+2)
 	}
@@ -107,7 +107,7 @@ func TestJWKSOutage(t *testing.T) {
 		t.Errorf("want one line, without the URL: %v", lines)
 	}
 	s.answer.Store(otherSet)
-	equal(t, "withdrawn once the issuer is back", s.userAt(now.Add(jwksMinPause), token), "")
+	equal(t, "withdrawn once the issuer is back", s.userAt(now.Add(2*time.Second), token), "")
 }
 
 func TestAHungIssuerGetsOneFetchAndHoldsNoRequest(t *testing.T) {

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
 	"go.uber.org/zap"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/credential"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/jwks"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
 )
 
@@ -34,12 +37,12 @@ type JWTOptions struct {
 
 // jwtVerifier finds the user behind a JWT.
 type jwtVerifier struct {
-	opts        JWTOptions
-	planClaim   string
-	keys        []signingKey
-	jwks        *jwks
-	authJS      *authJS // nil if none is configured
-	cookieNames []string
+	opts      JWTOptions
+	planClaim string
+	keys      []signingKey
+	jwks      *jwks.Keys // nil if none is configured
+	authJS    *authJS    // nil if none is configured
+	cookies   credential.TokenCookies
 	// verified caches valid tokens, because checking a signature costs more than
 	// all the rest of a decision.
 	verified tokenCache
@@ -52,24 +55,24 @@ type jwtVerifier struct {
 
 func newJWTVerifier(opts JWTOptions, planClaim string, log *zap.Logger, onRejected func(string)) (*jwtVerifier, error) {
 	t := &jwtVerifier{opts: opts, planClaim: planClaim, log: log, logThrottle: logs.Throttle{Every: time.Minute}, onRejected: onRejected}
+	t.verified, t.watch.evidence = newTokenCache(), map[string]evidence{}
 	if err := t.loadKeys(); err != nil {
 		return nil, err
 	}
 	if opts.Cookie != "" {
-		t.cookieNames = []string{opts.Cookie}
+		t.cookies.Names = []string{opts.Cookie}
 	}
 	if len(opts.AuthJSSecrets) > 0 {
 		if opts.Cookie == "" {
-			t.cookieNames = authJSCookies
+			t.cookies.Names = authJSCookies
 		}
-		t.watch.readsAuthJS = true
+		t.cookies.AuthJS = true
 		var err error
-		t.authJS, err = newAuthJS(opts.AuthJSSecrets, t.cookieNames)
+		t.authJS, err = newAuthJS(opts.AuthJSSecrets, t.cookies.Names)
 		if err != nil {
 			return nil, err
 		}
 	}
-	t.verified = newTokenCache()
 	return t, nil
 }
 
@@ -81,63 +84,89 @@ func (t *jwtVerifier) identify(now time.Time, header http.Header, ip string) Sub
 		who, reason = t.identifyCookies(now, header)
 		t.reportRejection(reason, ip)
 	}
-	t.watch.saw(who, header, t.cookieNames, ip)
+	t.watch.saw(who, header, t.cookies, ip)
 	return who
 }
 
 // identifyAuthorization returns neither a user nor a reason if the header has no JWT.
 func (t *jwtVerifier) identifyAuthorization(now time.Time, header http.Header) (who Subject, reason string) {
 	values := header["Authorization"]
-	if len(values) == 0 || !looksLikeJWT(values[0]) {
+	if len(values) == 0 || !credential.LooksLikeJWT(values[0]) {
 		return Subject{}, ""
 	}
-	token, ok := bearerToken(values[0])
+	token, ok := credential.BearerToken(values[0])
 	if !ok {
 		return Subject{}, "malformed"
 	}
 	return t.identifyToken(now, token)
 }
 
+// identifyCookies returns the user of the first valid token. If there is none,
+// reason says why the first token was rejected.
+func (t *jwtVerifier) identifyCookies(now time.Time, header http.Header) (who Subject, reason string) {
+	for token := range t.cookies.Tokens(header) {
+		found, why := t.identifyToken(now, token)
+		if found.User != "" {
+			return found, ""
+		}
+		reason = cmp.Or(reason, why)
+	}
+	return Subject{}, reason
+}
+
+// mask hides from the app the tokens that it might accept for a user who was not counted.
+func (t *jwtVerifier) mask(header http.Header) {
+	credential.MaskAuthorization(header)
+	t.cookies.Mask(header, func(token string) (user string, signed bool) {
+		who, reason := t.identifyToken(time.Now(), token)
+		return who.User, !slices.Contains([]string{"malformed", "algorithm", "unknown_key", "signature"}, reason)
+	})
+}
+
 // identifyToken returns a token's user, or the reason to reject it.
 func (t *jwtVerifier) identifyToken(now time.Time, token string) (who Subject, reason string) {
-	v, ok := t.verified.get(token)
-	if keySet := t.jwks.current(now).id(); !ok || v.keySet != keySet {
-		v, reason = t.verify(token)
+	var keySet uint64
+	if t.jwks != nil {
+		keySet = t.jwks.Version(now)
+	}
+	who, v, ok := t.verified.get(token)
+	if !ok || v.keySet != keySet {
+		who, v.expiresAt, reason = t.verify(token)
 		if reason != "" {
 			if reason == "signature" && t.jwks != nil {
-				t.jwks.refresh(now) // some issuers name no key, or reuse a key's id
+				t.jwks.Refresh(now) // some issuers name no key, or reuse a key's id
 			}
 			return Subject{}, reason
 		}
 		v.keySet = keySet
-		t.verified.set(token, v)
+		t.verified.set(token, who, v)
 	}
-	if v.expired(now) {
+	if v.expiresAt != 0 && now.Unix() >= v.expiresAt {
 		return Subject{}, "expired"
 	}
-	return v.who, ""
+	return who, ""
 }
 
-func (t *jwtVerifier) verify(token string) (v verifiedToken, reason string) {
+func (t *jwtVerifier) verify(token string) (who Subject, expiresAt int64, reason string) {
 	var claims jwt.MapClaims
 	var grace time.Duration
-	if t.authJS != nil && isEncrypted(token) {
+	if t.authJS != nil && credential.IsEncrypted(token) {
 		claims, reason = t.authJS.decrypt(token)
 		grace = authJSClockTolerance
 	} else {
 		claims, reason = t.checkSignature(token)
 	}
 	if reason != "" {
-		return v, reason
+		return who, 0, reason
 	}
-	v.who = subjectOf(claims, t.opts.Claim, t.planClaim)
-	if v.who.User == "" {
-		return v, "user_id"
+	who = subjectOf(claims, t.opts.Claim, t.planClaim)
+	if who.User == "" {
+		return who, 0, "user_id"
 	}
 	if exp, _ := claims.GetExpirationTime(); exp != nil {
-		v.expiresAt = exp.Add(grace).Unix()
+		expiresAt = exp.Add(grace).Unix()
 	}
-	return v, ""
+	return who, expiresAt, ""
 }
 
 // checkSignature tries each key that suits the token's algorithm.
@@ -159,22 +188,20 @@ func (t *jwtVerifier) checkSignature(token string) (claims jwt.MapClaims, reason
 	return nil, cmp.Or(reason, "algorithm")
 }
 
-// rejectionReasons names the parser's errors for the log and the metrics.
-var rejectionReasons = []struct {
-	err  error
-	name string
-}{
-	{jwt.ErrTokenMalformed, "malformed"},
-	{jwt.ErrTokenUnverifiable, "unknown_key"},
-	{jwt.ErrTokenSignatureInvalid, "signature"},
-	{jwt.ErrTokenExpired, "expired"},
-	{jwt.ErrTokenNotValidYet, "not_yet_valid"},
-	{jwt.ErrTokenInvalidIssuer, "issuer"},
-	{jwt.ErrTokenInvalidAudience, "audience"},
-}
-
+// rejectionReason names the parser's error for the log and the metrics.
 func rejectionReason(err error) string {
-	for _, reason := range rejectionReasons {
+	for _, reason := range []struct {
+		err  error
+		name string
+	}{
+		{jwt.ErrTokenMalformed, "malformed"},
+		{jwt.ErrTokenUnverifiable, "unknown_key"},
+		{jwt.ErrTokenSignatureInvalid, "signature"},
+		{jwt.ErrTokenExpired, "expired"},
+		{jwt.ErrTokenNotValidYet, "not_yet_valid"},
+		{jwt.ErrTokenInvalidIssuer, "issuer"},
+		{jwt.ErrTokenInvalidAudience, "audience"},
+	} {
 		if errors.Is(err, reason.err) {
 			return reason.name
 		}

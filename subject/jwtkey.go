@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/jwks"
 )
 
 var (
@@ -50,9 +52,9 @@ func (t *jwtVerifier) loadKeys() error {
 		t.keys = append(t.keys, signingKey{setting: "public_key", algorithms: algorithms, find: fixedKey(key)})
 	}
 	if t.opts.JWKSURL != "" {
-		t.jwks = newJWKS(t.opts.JWKSURL, t.log)
+		t.jwks = jwks.New(t.opts.JWKSURL, t.log)
 		algorithms := slices.Concat(rsaAlgorithms, ecdsaAlgorithms, eddsaAlgorithms)
-		t.keys = append(t.keys, signingKey{setting: "jwks_url", algorithms: algorithms, find: t.jwks.key})
+		t.keys = append(t.keys, signingKey{setting: "jwks_url", algorithms: algorithms, find: t.jwks.Find})
 	}
 	if err := restrictAlgorithms(t.keys, t.opts.Algorithms); err != nil {
 		return err

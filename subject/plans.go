@@ -5,11 +5,17 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/lookup"
 )
 
-// unconfirmedTTL is how long a plan stays in the store if no second read of
-// the database confirms it.
-const unconfirmedTTL = 2 * time.Second
+const (
+	rememberedPlans = 1_000_000
+	planBytes       = 16 // the room for a plan's name, on average
+	// unconfirmedTTL is how long a plan stays in the store if no second read of
+	// the database confirms it.
+	unconfirmedTTL = 2 * time.Second
+)
 
 // PlanOptions say where a user's plan comes from.
 type PlanOptions struct {
@@ -55,16 +61,15 @@ type PlanConfirmer interface {
 // the one in the token's claim, or else the default.
 type Plans struct {
 	opts  PlanOptions
-	query *query // nil if none is configured
-	// last holds the plan most recently seen for each user. Entries do not
-	// expire, so that an old answer can serve while a server is down.
-	last lastPlans
+	query *lookup.Query // nil if none is configured
+	// last holds the plan most recently seen for each user.
+	last answers
 	// storeHasPlans says that uplan:{id} has been found to hold a plan for someone.
 	storeHasPlans atomic.Bool
 }
 
-func newPlans(opts PlanOptions, query *query) *Plans {
-	return &Plans{opts: opts, query: query, last: newLastPlans()}
+func newPlans(opts PlanOptions, query *lookup.Query) *Plans {
+	return &Plans{opts: opts, query: query, last: newAnswers(rememberedPlans, planBytes)}
 }
 
 // Listed returns the plan that the configuration gives a user.
@@ -89,9 +94,9 @@ func (p *Plans) Expect(now time.Time, who Subject, cache PlanCache) (cached stri
 	last, seen := p.last.get(who.User)
 	var fromDatabase string
 	if last.inStore {
-		cached = last.plan
+		cached = last.value
 	} else {
-		fromDatabase = last.plan
+		fromDatabase = last.value
 	}
 	// The database's answer cannot go in the store if the user has no plan, or if
 	// cache is nil. It is then cached in this process, to save a query on every
@@ -115,7 +120,7 @@ func (p *Plans) Saw(now time.Time, user, cached string) {
 		p.storeHasPlans.Store(true)
 	}
 	if cached != "" || p.opts.Query == "" {
-		p.last.set(user, lastPlan{plan: cached, inStore: cached != "", at: now})
+		p.last.set(user, answer{value: cached, inStore: cached != "", at: now})
 	}
 }
 
@@ -134,25 +139,27 @@ func (p *Plans) Refill(now time.Time, who Subject, cache PlanCache) (plan string
 		return p.orFallback("", who), true
 	}
 	_, hasOlder := p.last.get(who.User)
-	l, _ := p.query.ask(who.User, func(plan string, err error) {
+	l, _ := p.query.Ask(who.User, func(plan string, err error) {
 		if err == nil {
 			p.remember(now, who.User, plan, cache)
 		}
 	})
-	plan, err := p.query.newWait(hasOlder).result(l)
+	plan, err := p.query.NewWait(hasOlder).Result(l)
 	if err != nil {
 		last, ok := p.last.get(who.User)
-		return p.orFallback(last.plan, who), ok
+		return p.orFallback(last.value, who), ok
 	}
 	return p.orFallback(plan, who), true
 }
 
-// remember caches the database's answer. The webhook may have changed the plan and
-// deleted the key since the read, so the plan gets a short life until a second
-// read confirms it. The request waits for the write, which therefore cannot undo
-// a DEL that follows its response, but not for the second read.
+// remember caches the database's answer.
+//
+// It can race with a payment: we read "free", the app's webhook stores "pro" and
+// deletes uplan:{id}, and then we write "free" there. So the key first gets a short
+// life, and the database is read again in the background. If the plan is the same,
+// the key gets its full life. If not, it is deleted.
 func (p *Plans) remember(now time.Time, user, plan string, cache PlanCache) {
-	p.last.set(user, lastPlan{plan: plan, inStore: cache != nil && plan != "", at: now})
+	p.last.set(user, answer{value: plan, inStore: cache != nil && plan != "", at: now})
 	if plan == "" || cache == nil || p.opts.CacheTTL == 0 {
 		return
 	}
@@ -160,13 +167,13 @@ func (p *Plans) remember(now time.Time, user, plan string, cache PlanCache) {
 	if cache.SetPlan(now, user, plan, min(unconfirmedTTL, p.opts.CacheTTL)) != nil {
 		return
 	}
-	p.query.askAgain(user, func(current string, err error) {
+	p.query.AskAgain(user, func(current string, err error) {
 		switch {
-		case errors.Is(err, errClosed): // so may the store be, and the key soon expires
+		case errors.Is(err, lookup.ErrClosed): // the store may be closed too, and the key expires by itself
 		case err != nil:
 			_ = cache.DropPlan(user)
 		case current != plan:
-			p.last.set(user, lastPlan{plan: current, at: now})
+			p.last.set(user, answer{value: current, at: now})
 			_ = cache.DropPlan(user)
 		default:
 			_ = p.extend(now, user, plan, cache)
@@ -188,16 +195,12 @@ func (p *Plans) extend(now time.Time, user, plan string, cache PlanCache) error 
 // and sure means the same as there.
 func (p *Plans) Recall(now time.Time, who Subject) (plan string, sure bool) {
 	last, seen := p.last.get(who.User)
-	ttl := p.opts.CacheTTL
-	if last.plan == "" {
-		ttl = notFoundTTL
-	}
 	if p.opts.Query == "" {
 		// Where the app writes plans to the store itself, a user not seen there may have any.
-		return p.orFallback(last.plan, who), seen || !p.storeHasPlans.Load()
+		return p.orFallback(last.value, who), seen || !p.storeHasPlans.Load()
 	}
-	if seen && now.Sub(last.at) < ttl {
-		return p.orFallback(last.plan, who), true
+	if seen && last.freshAt(now, p.opts.CacheTTL) {
+		return p.orFallback(last.value, who), true
 	}
 	return p.Refill(now, who, nil)
 }
@@ -205,7 +208,7 @@ func (p *Plans) Recall(now time.Time, who Subject) (plan string, sure bool) {
 // Last returns the plan that this process last saw a user on, however long ago. It does no I/O.
 func (p *Plans) Last(who Subject) (plan string, seen bool) {
 	last, seen := p.last.get(who.User)
-	return p.orFallback(last.plan, who), seen
+	return p.orFallback(last.value, who), seen
 }
 
 // orFallback replaces an empty plan with the token's claim, or else the default.

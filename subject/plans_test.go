@@ -129,7 +129,7 @@ func TestRequestDoesNotWaitForTheSecondRead(t *testing.T) {
 	}})
 	equal(t, "plan", plan, "pro")
 	equal(t, "cached when the request goes on", store.Get(t.Context(), "uplan:2").Val(), "pro")
-	equal(t, "waited until the database seemed silent", r.Plans.query.newWait(true).left == 0, false)
+	equal(t, "lookups that are still under way", r.Plans.query.Unfinished(), 1)
 	r.Close()
 	equal(t, "extended", store.TTL(t.Context(), "uplan:2").Val() > 100*unconfirmedTTL, false)
 }
@@ -213,13 +213,10 @@ func TestSlowDatabase(t *testing.T) {
 		})
 	}
 	requests.Wait()
-	equal(t, "wait with an old answer, from now on", r.Plans.query.newWait(true).left, 0)
-	equal(t, "wait with none", r.Plans.query.newWait(false).left, 50*time.Millisecond)
 
 	must(t, lock.Commit(t.Context()))
 	testbed.Eventually(t, "a late answer to serve", func() bool {
 		plan, _ := r.Plans.Recall(t0, Subject{User: "2"})
 		return plan == "pro"
 	})
-	testbed.Eventually(t, "the stall to end with no request", func() bool { return r.Plans.query.newWait(true).left == maxWait })
 }

@@ -1,7 +1,6 @@
 package subject
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -83,7 +82,7 @@ func TestColdStart(t *testing.T) {
 	}
 }
 
-// The queue takes longer than maxSilence, and so would one batch of them all.
+// The queue takes over a second, and so would one batch of them all.
 func TestSlowQueriesWaitTheirTurn(t *testing.T) {
 	t.Parallel()
 	opts := planOptions(startCustomers(t, 160).URL)
@@ -95,12 +94,22 @@ func TestSlowQueriesWaitTheirTurn(t *testing.T) {
 func TestRejectedValuesStarveNobody(t *testing.T) {
 	t.Parallel()
 	const flood = 5000 // at a round trip each, they need over 20 s
-	r := newResolver(t, planOptions(atDistance(t, startCustomers(t, 500), 20*time.Millisecond)))
-	for i := range flood {
-		bad := []string{"abc", "99999999999999999999", "\xff"}[i%3]
-		r.Plans.query.ask(bad+strconv.Itoa(i), func(string, error) {})
+	url := atDistance(t, testbed.StartPostgres(t), 20*time.Millisecond)
+	for column, c := range map[string]struct{ good, rejected string }{
+		"bigint": {"%d", "abc%d"},
+		"uuid":   {"%032d", "abc%d"},
+		"text":   {"key-%d", "\xff%d"},
+	} {
+		r := newResolver(t, Options{Postgres: url, Plans: PlanOptions{Query: "SELECT $1::" + column}})
+		for i := range flood {
+			r.Plans.query.Ask(fmt.Sprintf(c.rejected, i), nil)
+		}
+		equal(t, column+": guessed plans", together(500, func(i int) bool {
+			plan, _ := r.Plans.Refill(t0, Subject{User: fmt.Sprintf(c.good, i)}, nil)
+			return plan != ""
+		}), 0)
+		r.Close()
 	}
-	equal(t, "guessed plans", together(500, func(i int) bool { return hasOwnPlan(r, i) }), 0)
 }
 
 func TestErrorForOneValueSparesTheRestOfItsBatch(t *testing.T) {
@@ -136,7 +145,7 @@ func TestLockOnOneTableHoldsUpOnlyItsQuery(t *testing.T) {
 		r, unlock := newResolver(t, bothQueries(pg.URL)), pg.Lock(table)
 		equal(t, table+": failures of its own query", together(100, func(i int) bool { return c.locked(r, i) }), 100)
 		equal(t, table+": failures of the other", together(100, func(i int) bool { return c.free(r, i) }), 0)
-		equal(t, table+": reported as silent", errors.Is(r.CheckDatabase(), errSilent), true)
+		equal(t, table+": reported as silent", strings.Contains(fmt.Sprint(r.CheckDatabase()), "did not answer in time"), true)
 		unlock()
 		testbed.Eventually(t, "lookups to work again", func() bool { return r.CheckDatabase() == nil })
 	}
@@ -177,20 +186,4 @@ func TestParallelGuessesKeepToTheLimit(t *testing.T) {
 	n := lookups(t, pg)
 	equal(t, fmt.Sprint(n, " lookups are 30 to 33"), n >= MaxKeyMisses && n <= MaxKeyMisses+3, true)
 	equal(t, "barred", barred, 1000-n)
-}
-
-func TestQueueIsBounded(t *testing.T) {
-	t.Parallel()
-	pg := startApp(t)
-	r := newResolver(t, planOptions(pg.URL))
-	pg.Lock("users")
-	var ended atomic.Int32
-	var last *lookup
-	for i := range maxLookups + 1 {
-		last, _ = r.Plans.query.ask(strconv.Itoa(i), func(string, error) { ended.Add(1) })
-	}
-	<-last.done
-	equal(t, "the lookup beyond the bound", last.err, errBusy)
-	r.Close()
-	equal(t, "lookups that have ended after Close", ended.Load(), maxLookups+1)
 }

@@ -9,20 +9,17 @@ package subject
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/jwks"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/lookup"
 )
 
-const (
-	maxCredentialBytes = 8 << 10
-	maxChunkedBytes    = 32 << 10
-	// MaxUserBytes is the length of the longest id that counts as a user.
-	MaxUserBytes = 256
-)
+// MaxUserBytes is the length of the longest id that counts as a user.
+const MaxUserBytes = 256
 
 // Subject is the client behind a request.
 type Subject struct {
@@ -74,10 +71,10 @@ type Options struct {
 // Resolver finds users and plans, and remembers what it has found.
 type Resolver struct {
 	postgres string
-	// Either query may be nil.
-	keyQuery, planQuery *query
-	keys                *apiKeys
-	tokens              *jwtVerifier
+	// Each of these is nil unless it is configured.
+	keys   *apiKeys
+	tokens *jwtVerifier
+	jwks   *jwks.Keys
 	// Plans finds a user's plan.
 	Plans *Plans
 }
@@ -92,44 +89,32 @@ func New(opts Options, log *zap.Logger, onRejectedToken func(reason string)) (*R
 		if err != nil {
 			return nil, fmt.Errorf("jwt: %w", err)
 		}
+		r.jwks = r.tokens.jwks
+	}
+	// open returns nil for a setting that has no query.
+	open := func(query lookup.Options) (q *lookup.Query) {
+		if query.SQL != "" && err == nil {
+			q, err = lookup.Open(opts.Postgres, query, log)
+		}
+		return q
 	}
 	if opts.APIKey != nil {
-		r.keyQuery, err = r.openQuery("api_key", opts.APIKey.Query, log)
-		if err != nil {
-			return nil, err
-		}
-		r.keys = newAPIKeys(*opts.APIKey, r.keyQuery)
+		// No webhook invalidates a key, so its answer may be from a moment ago.
+		r.keys = newAPIKeys(*opts.APIKey, open(lookup.Options{Setting: "api_key", SQL: opts.APIKey.Query, ShareSent: true, Secret: true}))
 	}
-	r.planQuery, err = r.openQuery("plans", opts.Plans.Query, log)
+	r.Plans = newPlans(opts.Plans, open(lookup.Options{Setting: "plans", SQL: opts.Plans.Query}))
 	if err != nil {
 		r.Close()
-		return nil, err
-	}
-	r.Plans = newPlans(opts.Plans, r.planQuery)
-	return r, nil
-}
-
-// openQuery returns nil for a setting that has no query.
-func (r *Resolver) openQuery(setting, sql string, log *zap.Logger) (*query, error) {
-	if sql == "" {
-		return nil, nil
-	}
-	q, err := openQuery(setting, sql, r.postgres, log)
-	if err != nil {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
-	return q, nil
-}
-
-func (r *Resolver) queries() []*query {
-	return slices.DeleteFunc([]*query{r.keyQuery, r.planQuery}, func(q *query) bool { return q == nil })
+	return r, nil
 }
 
 // Inherit takes over the caches of the resolver that a reload replaces, each only
 // if the settings that filled it are unchanged. Call it before any other method.
 func (r *Resolver) Inherit(old *Resolver) {
-	if r.tokens != nil && old.tokens != nil && r.tokens.jwks != nil && r.tokens.opts.JWKSURL == old.tokens.opts.JWKSURL {
-		r.tokens.jwks.keys.Store(old.tokens.jwks.keys.Load())
+	if r.jwks != nil && old.jwks != nil {
+		r.jwks.Inherit(old.jwks)
 	}
 	if r.postgres != old.postgres {
 		return
@@ -171,29 +156,9 @@ func (r *Resolver) IdentifyRequest(now time.Time, header http.Header, rawQuery, 
 // cookie that could name another user. Call it after identifying the request.
 func (r *Resolver) MaskMalformed(header http.Header) {
 	if r.keys != nil && r.keys.opts.Cookie != "" {
-		r.keys.dropRivalCookies(header)
+		r.keys.places.DropRivalCookies(header, r.keys.isKnown)
 	}
 	if r.tokens != nil && !r.tokens.opts.PassMalformed {
-		maskAuthorization(header)
-		r.tokens.maskCookies(header)
-	}
-}
-
-// Start fetches the JWKS in the background, so that no request has to.
-func (r *Resolver) Start() {
-	if r.tokens != nil && r.tokens.jwks != nil {
-		r.tokens.jwks.refresh(time.Now())
-	}
-}
-
-// Close ends the lookups in flight and releases their connections.
-func (r *Resolver) Close() {
-	var closing sync.WaitGroup
-	for _, q := range r.queries() {
-		closing.Go(q.close)
-	}
-	closing.Wait()
-	if r.tokens != nil && r.tokens.jwks != nil {
-		r.tokens.jwks.close()
+		r.tokens.mask(header)
 	}
 }

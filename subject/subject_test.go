@@ -2,13 +2,13 @@ package subject
 
 import (
 	"net/http"
-	"slices"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/lookup"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
@@ -51,13 +51,9 @@ func lookups(t *testing.T, pg *testbed.Postgres) (n int) {
 }
 
 // settle waits for the lookups that run in the background.
-func settle(t *testing.T, q *query) {
+func settle(t *testing.T, q *lookup.Query) {
 	t.Helper()
-	testbed.Eventually(t, "the lookups to end", func() bool {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		return !slices.ContainsFunc(q.lanes[:], func(l lane) bool { return l.unfinished > 0 })
-	})
+	testbed.Eventually(t, "the lookups to end", func() bool { return q.Unfinished() == 0 })
 }
 
 func TestParseIP(t *testing.T) {

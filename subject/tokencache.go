@@ -1,28 +1,16 @@
 package subject
 
-import (
-	"time"
-
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/flatcache"
-)
+import "github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/flatcache"
 
 const (
 	cachedTokens     = 500_000
 	cachedClaimBytes = 32 << 20
 )
 
-// verifiedToken is what a token with a valid signature says.
-type verifiedToken struct {
-	who Subject
-	validity
-}
-
 type validity struct {
 	expiresAt int64  // in Unix seconds, or zero for never
-	keySet    uint64 // the id of the JWKS at the time, if any
+	keySet    uint64 // the version of the JWKS that verified the token, if any
 }
-
-func (v validity) expired(now time.Time) bool { return v.expiresAt != 0 && now.Unix() >= v.expiresAt }
 
 // tokenCache stores a subject's texts end to end: the user, and then the plan claim or its candidates.
 type tokenCache struct{ *flatcache.Cache[cachedToken] }
@@ -37,13 +25,12 @@ func newTokenCache() tokenCache {
 	return tokenCache{flatcache.New[cachedToken](cachedTokens, cachedClaimBytes)}
 }
 
-func (c tokenCache) set(token string, v verifiedToken) {
-	who := v.who
+func (c tokenCache) set(token string, who Subject, v validity) {
 	c.Set(token, who.User+who.planClaim+who.planCandidates,
-		cachedToken{v.validity, uint16(len(who.User)), who.planCandidates != "", who.lacksPlanClaim})
+		cachedToken{v, uint16(len(who.User)), who.planCandidates != "", who.lacksPlanClaim})
 }
 
-func (c tokenCache) get(token string) (verifiedToken, bool) {
+func (c tokenCache) get(token string) (Subject, validity, bool) {
 	text, cached, found := c.Get(token)
 	who := Subject{User: text[:cached.userBytes], lacksPlanClaim: cached.lacksPlanClaim}
 	if cached.hasCandidates {
@@ -51,5 +38,5 @@ func (c tokenCache) get(token string) (verifiedToken, bool) {
 	} else {
 		who.planClaim = text[cached.userBytes:]
 	}
-	return verifiedToken{who, cached.validity}, found
+	return who, cached.validity, found
 }

@@ -1,7 +1,6 @@
 package subject
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"maps"
 	"net/http"
@@ -9,9 +8,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/misses"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/credential"
 )
 
 const (
@@ -24,7 +22,7 @@ const (
 // Warnings returns the mistakes in the settings that the requests so far have
 // shown, each with its remedy. It does no I/O.
 func (r *Resolver) Warnings() (warnings []string) {
-	if r.keys != nil && r.keys.bearerWatch.needsBearer() {
+	if r.keys != nil && r.keys.knownWithoutScheme.Load() && !r.keys.knownWhole.Load() {
 		warnings = append(warnings, "api_key: clients send their keys as `Authorization: Bearer <key>`, but `header Authorization` "+
 			"looks up the whole value, so they count as anonymous; replace it with `bearer`")
 	}
@@ -56,14 +54,12 @@ var (
 
 // tokenWatch gathers signs that the settings of jwt do not suit the app's tokens.
 type tokenWatch struct {
-	readsAuthJS bool
-
 	sawValid, sawPlanClaim atomic.Bool
 	withoutPlanClaim       atomic.Int64
 
 	mu sync.Mutex
 	// evidence is keyed by the warning's text. It is gathered until a token is valid.
-	evidence map[string]*evidence
+	evidence map[string]evidence
 }
 
 type evidence struct {
@@ -72,10 +68,10 @@ type evidence struct {
 }
 
 // saw notes the outcome of a request. In a sound set-up it soon only reads two flags.
-func (w *tokenWatch) saw(who Subject, header http.Header, cookieNames []string, ip string) {
+func (w *tokenWatch) saw(who Subject, header http.Header, read credential.TokenCookies, ip string) {
 	if who.User == "" {
 		if !w.sawValid.Load() {
-			w.lookForUnreadSession(header, cookieNames, ip)
+			w.lookForUnreadSession(header, read, ip)
 		}
 		return
 	}
@@ -100,14 +96,14 @@ func (w *tokenWatch) sawRejected(reason, ip string) {
 	}
 }
 
-func (w *tokenWatch) lookForUnreadSession(header http.Header, cookieNames []string, ip string) {
-	for c := range cookies(header) {
-		if match := supabaseCookie.FindStringSubmatch(c.name); match != nil && !slices.Contains(cookieNames, match[1]) {
+func (w *tokenWatch) lookForUnreadSession(header http.Header, read credential.TokenCookies, ip string) {
+	for name := range credential.CookieNames(header) {
+		if match := supabaseCookie.FindStringSubmatch(name); match != nil && !slices.Contains(read.Names, match[1]) {
 			w.add("jwt: requests have a Supabase session that no setting reads, so their users count as anonymous; "+
 				"add `cookie sb-<project>-auth-token`, with the cookie's name", ip)
 			return
 		}
-		if match := authJSCookie.FindStringSubmatch(c.name); match != nil && (!w.readsAuthJS || !slices.Contains(cookieNames, match[1])) {
+		if match := authJSCookie.FindStringSubmatch(name); match != nil && (!read.AuthJS || !slices.Contains(read.Names, match[1])) {
 			w.add("jwt: requests have an Auth.js session that no setting reads, so their users count as anonymous; "+
 				"add `authjs {env.AUTH_SECRET}`, and leave out `cookie`", ip)
 			return
@@ -118,18 +114,12 @@ func (w *tokenWatch) lookForUnreadSession(header http.Header, cookieNames []stri
 func (w *tokenWatch) add(warning, ip string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.evidence == nil {
-		w.evidence = map[string]*evidence{}
-	}
 	e := w.evidence[warning]
-	if e == nil {
-		e = new(evidence)
-		w.evidence[warning] = e
-	}
 	e.requests++
 	if len(e.addresses) < addressesForWarning && !slices.Contains(e.addresses, ip) {
 		e.addresses = append(e.addresses, ip)
 	}
+	w.evidence[warning] = e
 }
 
 // symptoms returns the warnings that have enough evidence.
@@ -143,52 +133,4 @@ func (w *tokenWatch) symptoms() []string {
 		e := w.evidence[warning]
 		return e.requests < requestsForWarning || len(e.addresses) < addressesForWarning
 	})
-}
-
-// bearerWatch finds out whether `header Authorization` was meant to be `bearer`.
-// The proof is a value that is unknown as it stands, and known without its scheme.
-// A nil *bearerWatch watches nothing.
-type bearerWatch struct {
-	knownWhole, knownWithoutScheme atomic.Bool
-	// tries bounds the lookups that an address can cause in search of that proof.
-	tries *misses.Counter
-}
-
-func newBearerWatch() *bearerWatch {
-	const triesPerAddress = 5
-	return &bearerWatch{tries: misses.NewCounter(triesPerAddress, missWindow)}
-}
-
-func (w *bearerWatch) needsBearer() bool {
-	return w != nil && w.knownWithoutScheme.Load() && !w.knownWhole.Load()
-}
-
-func (w *bearerWatch) sawKnown(key string, header http.Header) {
-	if w != nil && key == header.Get("Authorization") {
-		setOnce(&w.knownWhole)
-	}
-}
-
-// tryWithoutScheme looks for the proof. It waits for the answer, which `check` would otherwise end without.
-func (k *apiKeys) tryWithoutScheme(now time.Time, header http.Header, ip string) {
-	w := k.bearerWatch
-	if w == nil || w.knownWhole.Load() || w.knownWithoutScheme.Load() {
-		return
-	}
-	key := bearerKey(header)
-	if key == "" || len(key) > maxCredentialBytes {
-		return
-	}
-	if k.listed[sha256.Sum256([]byte(key))] != "" {
-		w.knownWithoutScheme.Store(true)
-		return
-	}
-	if k.query == nil || !w.tries.BlockedUntil(now, ip).IsZero() {
-		return
-	}
-	w.tries.Add(now, ip)
-	l, _ := k.query.ask(k.storedForm(key), func(string, error) {})
-	if user, _ := k.query.newWait(true).result(l); user != "" {
-		w.knownWithoutScheme.Store(true)
-	}
 }

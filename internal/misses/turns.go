@@ -14,6 +14,8 @@ const minRunning = 4
 // least 4. So good credentials pass quickly, however many come from one address,
 // and guesses exceed the limit by 3 at most.
 //
+// Clients with no address do not hold up one another.
+//
 // Turns holds only the addresses that have a check running. It is safe for concurrent use.
 type Turns struct {
 	*Counter
@@ -28,9 +30,9 @@ type line struct {
 	waiting list.List // of chan struct{}, oldest first
 }
 
-// NewTurns schedules the checks whose misses go to a counter.
-func NewTurns(counter *Counter) *Turns {
-	return &Turns{Counter: counter, lines: map[string]*line{}}
+// NewTurns schedules the checks whose misses go to a new [Counter].
+func NewTurns(limit int, length time.Duration) *Turns {
+	return &Turns{Counter: NewCounter(limit, length), lines: map[string]*line{}}
 }
 
 // Join puts a check in its address's line, and closes turn when it may run. Call
@@ -64,7 +66,7 @@ func (t *Turns) Join(now time.Time, ip string) (turn <-chan struct{}, leave func
 }
 
 func (t *Turns) admit(now time.Time, ip string, l *line) {
-	for room := max(t.left(now, ip), minRunning); l.running < room && l.waiting.Len() > 0; l.running++ {
+	for room := max(t.left(now, ip), minRunning); (l.running < room || ip == "") && l.waiting.Len() > 0; l.running++ {
 		ready, _ := l.waiting.Remove(l.waiting.Front()).(chan struct{})
 		close(ready)
 	}

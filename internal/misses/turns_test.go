@@ -7,7 +7,7 @@ import (
 
 func TestTurns(t *testing.T) {
 	now := time.Now()
-	turns := NewTurns(NewCounter(10, time.Minute))
+	turns := NewTurns(10, time.Minute)
 	var places []<-chan struct{}
 	var leaves []func()
 	join := func(ip string, n int) {

@@ -1,4 +1,4 @@
-package subject
+package credential
 
 import (
 	"iter"
@@ -10,9 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// spaces are what apps trim from a header's parts. Python reads headers as
-// Latin-1, where \x85 and \xa0 are spaces too. Trim takes any byte that is not
-// UTF-8 for U+FFFD, which errs on the safe side.
+// spaces are what apps trim from a header's parts. Python also trims the bytes \x85
+// and \xa0. Those are not UTF-8, and U+FFFD makes Go's Trim remove all such bytes.
 const spaces = " \t\uFFFD"
 
 // cookie is one name=value pair of a request.
@@ -38,6 +37,13 @@ func cookies(header http.Header) iter.Seq[cookie] {
 				position++
 			}
 		}
+	}
+}
+
+// CookieNames yields the name of each cookie in a request.
+func CookieNames(header http.Header) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		cookies(header)(func(c cookie) bool { return yield(c.name) })
 	}
 }
 

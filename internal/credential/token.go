@@ -1,4 +1,6 @@
-package subject
+// Package credential finds the API keys and tokens in a request, wherever an app
+// would, and hides from the app those that it could read otherwise. It verifies nothing.
+package credential
 
 import (
 	"encoding/base64"
@@ -6,6 +8,9 @@ import (
 	"net/http"
 	"strings"
 )
+
+// MaxBytes is the length of the longest key or token that is read.
+const MaxBytes = 8 << 10
 
 // tokenBytes marks the bytes that a JWT can hold: base64url's characters and the dot.
 var tokenBytes = func() (set [256]bool) {
@@ -17,7 +22,7 @@ var tokenBytes = func() (set [256]bool) {
 
 // wellFormed reports whether a token has only the bytes of a JWT, and is not too long.
 func wellFormed(token string) bool {
-	return len(token) <= maxCredentialBytes && onlyTokenBytes(token)
+	return len(token) <= MaxBytes && onlyTokenBytes(token)
 }
 
 func onlyTokenBytes(token string) bool {
@@ -29,15 +34,18 @@ func onlyTokenBytes(token string) bool {
 	return true
 }
 
-// looksLikeJWT tells a JWT, even a malformed one, from credentials of other
+// LooksLikeJWT tells a JWT, even a malformed one, from credentials of other
 // kinds. "eyJ" is how a JSON object begins in base64.
-func looksLikeJWT(value string) bool {
+func LooksLikeJWT(value string) bool {
 	return strings.Contains(value, "eyJ") && strings.Count(value, ".") >= 2
 }
 
-// bearerToken takes the token from an Authorization value: a scheme, which may
+// IsEncrypted tells a JWE, which has five parts, from a signed token, which has three.
+func IsEncrypted(token string) bool { return strings.Count(token, ".") == 4 }
+
+// BearerToken takes the token from an Authorization value: a scheme, which may
 // be any word or missing, then one run of token characters.
-func bearerToken(value string) (token string, ok bool) {
+func BearerToken(value string) (token string, ok bool) {
 	token = value
 	if end := strings.IndexAny(value, " \t"); end >= 0 {
 		if scheme := value[:end]; !wellFormed(scheme) || strings.Contains(scheme, ".") {
@@ -45,11 +53,11 @@ func bearerToken(value string) (token string, ok bool) {
 		}
 		token = strings.TrimLeft(value[end:], " \t")
 	}
-	return token, len(value) <= maxCredentialBytes && wellFormed(token)
+	return token, len(value) <= MaxBytes && wellFormed(token)
 }
 
-// maskAuthorization replaces each malformed JWT with a value that no app accepts.
-func maskAuthorization(header http.Header) {
+// MaskAuthorization replaces each malformed JWT with a value that no app accepts.
+func MaskAuthorization(header http.Header) {
 	for i, value := range header["Authorization"] {
 		if malformedAuthorization(value) {
 			header["Authorization"][i] = "Bearer invalid"
@@ -58,10 +66,10 @@ func maskAuthorization(header http.Header) {
 }
 
 func malformedAuthorization(value string) bool {
-	if token, ok := bearerToken(value); ok {
+	if token, ok := BearerToken(value); ok {
 		return hasSpareCharacter(token) && indexJWT(token) >= 0
 	}
-	return looksLikeJWT(value) || looksLikeJWT(percentDecode(value)) // Auth.js decodes the header
+	return LooksLikeJWT(value) || LooksLikeJWT(percentDecode(value)) // Auth.js decodes the header
 }
 
 // hasSpareCharacter reports whether a part of a token has a length that base64

@@ -1,4 +1,4 @@
-package subject
+package credential
 
 import (
 	"cmp"
@@ -7,11 +7,20 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
-// maxCookieCopies bounds the copies of one cookie whose tokens are verified.
-const maxCookieCopies = 8
+const (
+	// maxCookieCopies bounds the copies of one cookie whose tokens are verified.
+	maxCookieCopies = 8
+	maxChunkedBytes = 32 << 10
+)
+
+// TokenCookies are the cookies that may hold a user's token.
+type TokenCookies struct {
+	Names []string
+	// AuthJS says that the app joins every cookie whose name begins with one of those.
+	AuthJS bool
+}
 
 // sessionCookie is all that a request has under the name of a token's cookie.
 type sessionCookie struct {
@@ -30,14 +39,14 @@ type reading struct {
 	shape   cookieShape
 }
 
-func (t *jwtVerifier) readSessionCookie(header http.Header, name string) (s sessionCookie) {
+func (t TokenCookies) read(header http.Header, name string) (s sessionCookie) {
 	for c := range cookies(header) {
 		suffix, related := strings.CutPrefix(c.name, name)
 		switch {
 		case !related:
 		case suffix == "" || isClerksCopy(name, suffix):
 			s.readings = append(s.readings, readCopy(c, len(s.readings) < maxCookieCopies))
-		case isChunkSuffix(suffix) || t.authJS != nil: // Auth.js joins every cookie whose name begins so
+		case isChunkSuffix(suffix) || t.AuthJS:
 			s.parts = append(s.parts, c)
 		}
 	}
@@ -87,8 +96,8 @@ func chunksInOrder(name string, parts iter.Seq2[int, cookie]) (chunks []cookie) 
 func readCopy(c cookie, withinBound bool) reading {
 	r := reading{pairs: []cookie{c}}
 	r.token, r.shape = tokenInCookie(decodeCookie(c.value))
-	if r.shape.hasToken() && (!withinBound || len(r.token) > maxCredentialBytes) {
-		r.shape = shapeMalformed
+	if r.shape.hasToken() && (!withinBound || len(r.token) > MaxBytes) {
+		r.token, r.shape = "", shapeMalformed
 	}
 	return r
 }
@@ -101,44 +110,30 @@ func readChunks(chunks []cookie) reading {
 	r := reading{pairs: chunks, chunked: true}
 	r.token, r.shape = tokenInCookie(joined.String())
 	if r.shape.hasToken() && joined.Len() > maxChunkedBytes {
-		r.shape = shapeMalformed
+		r.token, r.shape = "", shapeMalformed
 	}
 	return r
 }
 
-// identifyReading returns neither a user nor a reason for a value that is no token.
-func (t *jwtVerifier) identifyReading(now time.Time, r reading) (who Subject, reason string) {
-	switch r.shape {
-	case shapeToken, shapeWrapped:
-		return t.identifyToken(now, r.token)
-	case shapeMalformed:
-		return Subject{}, "malformed"
-	default:
-		return Subject{}, ""
-	}
-}
-
-// identifyCookies returns the user of the first valid reading. If there is none,
-// reason says why the first token was rejected.
-func (t *jwtVerifier) identifyCookies(now time.Time, header http.Header) (who Subject, reason string) {
-	for _, name := range t.cookieNames {
-		for _, r := range t.readSessionCookie(header, name).readings {
-			found, why := t.identifyReading(now, r)
-			if found.User != "" {
-				return found, ""
+// Tokens yields each token that an app might read from the cookies, and "" for each that is malformed.
+func (t TokenCookies) Tokens(header http.Header) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, name := range t.Names {
+			for _, r := range t.read(header, name).readings {
+				if r.shape != shapeOther && !yield(r.token) {
+					return
+				}
 			}
-			reason = cmp.Or(reason, why)
 		}
 	}
-	return Subject{}, reason
 }
 
-// maskCookies leaves the app no reading that it might accept for another user
-// than the one whom identifyCookies finds.
-func (t *jwtVerifier) maskCookies(header http.Header) {
+// Mask leaves the app no reading that it might accept for another user than that of
+// the first valid token. verify returns a token's user, if it is valid, and whether its signature is.
+func (t TokenCookies) Mask(header http.Header, verify func(token string) (user string, signed bool)) {
 	var sessions []sessionCookie
-	for _, name := range t.cookieNames {
-		if s := t.readSessionCookie(header, name); len(s.readings)+len(s.parts) > 0 {
+	for _, name := range t.Names {
+		if s := t.read(header, name); len(s.readings)+len(s.parts) > 0 {
 			sessions = append(sessions, s)
 		}
 	}
@@ -148,31 +143,20 @@ func (t *jwtVerifier) maskCookies(header http.Header) {
 	edits := map[int]cookieEdit{}
 	counted := ""
 	for _, s := range sessions {
-		t.markBrokenTokens(s.readings)
 		users := make([]string, len(s.readings))
-		if len(sessions) > 1 || len(s.readings) > 1 { // a lone reading has no rival to be told from
-			for i, r := range s.readings {
-				who, _ := t.identifyReading(time.Now(), r)
-				users[i] = who.User
-				counted = cmp.Or(counted, who.User)
+		hasRivals := len(sessions) > 1 || len(s.readings) > 1
+		for i, r := range s.readings {
+			if r.shape == shapeWrapped || r.shape == shapeToken && hasRivals {
+				user, signed := verify(r.token)
+				users[i], counted = user, cmp.Or(counted, user)
+				if r.shape == shapeWrapped && !signed { // the text after it may be a piece of it
+					s.readings[i].shape = shapeMalformed
+				}
 			}
 		}
-		s.planEdits(edits, users, counted, t.authJS != nil)
+		s.planEdits(edits, users, counted, t.AuthJS)
 	}
 	editCookies(header, edits)
-}
-
-// markBrokenTokens takes a wrapped token for malformed, unless its signature shows that it is whole.
-func (t *jwtVerifier) markBrokenTokens(readings []reading) {
-	for i, r := range readings {
-		if r.shape != shapeWrapped {
-			continue
-		}
-		switch _, reason := t.identifyToken(time.Now(), r.token); reason {
-		case "malformed", "algorithm", "unknown_key", "signature": // the other reasons follow a valid signature
-			readings[i].shape = shapeMalformed
-		}
-	}
 }
 
 // planEdits decides on each pair. users has the user of each reading, where it is valid.

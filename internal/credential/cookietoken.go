@@ -1,4 +1,4 @@
-package subject
+package credential
 
 import (
 	"encoding/base64"
@@ -37,7 +37,7 @@ func tokenInCookie(value string) (token string, shape cookieShape) {
 		if json.Valid([]byte(trimmed)) {
 			return tokenInJSON(trimmed)
 		}
-		if len(value) > maxCredentialBytes { // it may only be nested more deeply than Go reads
+		if len(value) > MaxBytes { // it may only be nested more deeply than Go reads
 			return "", shapeMalformed
 		}
 	}
@@ -102,7 +102,7 @@ func tokenInText(text string) (token string, shape cookieShape) {
 	if end >= 0 && !strings.Contains(token[end:], ".") {
 		token, shape = token[:end], shapeWrapped
 	}
-	if !onlyTokenBytes(token) || hasSpareCharacter(token) || strings.Count(token, ".") != 2 && !isEncrypted(token) {
+	if !onlyTokenBytes(token) || hasSpareCharacter(token) || strings.Count(token, ".") != 2 && !IsEncrypted(token) {
 		return "", shapeMalformed
 	}
 	return token, shape

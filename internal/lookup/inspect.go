@@ -1,43 +1,10 @@
-package subject
+package lookup
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
-
-// Inspect asks Postgres whether row-level security hides the tables of the
-// queries from the role, and returns a warning for each that it does. It uses a
-// connection of its own, so no lookup waits for it. err says that it could not ask.
-func (r *Resolver) Inspect(ctx context.Context) (warnings []string, err error) {
-	if len(r.queries()) == 0 {
-		return nil, nil
-	}
-	pool, err := postgres.Open(r.postgres, 1)
-	if err != nil {
-		return nil, err
-	}
-	defer postgres.Close(pool)
-	for _, q := range r.queries() {
-		tx, err := pool.Begin(ctx)
-		if err != nil {
-			return nil, err
-		}
-		tables, err := hiddenTables(ctx, tx, q.sql)
-		_ = tx.Rollback(ctx) // it changed nothing, and a failure closes the connection
-		if err != nil {
-			return nil, fmt.Errorf("%s: query: %w", q.setting, err)
-		}
-		for _, table := range tables {
-			warnings = append(warnings, fmt.Sprintf("%s: query: row-level security hides every row of %s from the role, so the query finds nobody; "+
-				"run `CREATE POLICY cnpj_ratelimit ON %[2]s FOR SELECT TO <role> USING (true)`, or give the role BYPASSRLS", q.setting, table))
-		}
-	}
-	return warnings, nil
-}
 
 // guardedTablesSQL lists the tables that this transaction has locked, and whose
 // policies bind the role. The last column says whether one of them names the role
@@ -52,10 +19,21 @@ const guardedTablesSQL = `
 		AND c.relrowsecurity AND row_security_active(c.oid) AND has_any_column_privilege(c.oid, 'SELECT')
 	ORDER BY 1`
 
-// hiddenTables returns the tables of a query in which the role can see no row.
-func hiddenTables(ctx context.Context, tx pgx.Tx, sql string) (hidden []string, err error) {
+// HiddenTables returns the query's tables in which row-level security shows the
+// role no row. It uses a connection of its own, so no lookup waits for it.
+func (q *Query) HiddenTables(ctx context.Context) (hidden []string, err error) {
+	c, err := pgx.ConnectConfig(ctx, q.config.ConnConfig)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close(ctx)
+	tx, err := c.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer tx.Rollback(ctx) //nolint:errcheck // it changed nothing
 	// Planning locks each table that the query reads, through views too, and runs nothing.
-	if _, err := tx.Exec(ctx, "EXPLAIN "+sql, nil); err != nil {
+	if _, err := tx.Exec(ctx, "EXPLAIN "+q.SQL, nil); err != nil {
 		return nil, err
 	}
 	type guardedTable struct {
