@@ -1,4 +1,4 @@
-package admin
+package admin_test
 
 import (
 	"encoding/json"
@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +14,8 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/getkin/kin-openapi/openapi3filter"
 	"github.com/getkin/kin-openapi/routers"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/admin"
 )
 
 // operation is a route of the OpenAPI file.
@@ -51,7 +54,7 @@ func (o operation) example() *http.Request {
 // send checks that the answer has the status, and is as the file says.
 func (o operation) send(r *rig, request *http.Request, status int) string {
 	r.t.Helper()
-	response := r.serve(request)
+	response := r.send(request)
 	body := response.Body.String()
 	equal(r.t, fmt.Sprint(o.Method, " ", request.URL, " ", body), response.Code, status)
 	input := &openapi3filter.ResponseValidationInput{
@@ -74,12 +77,14 @@ func (o operation) success() int {
 }
 
 func TestOpenAPIHasEveryRoute(t *testing.T) {
-	served := slices.DeleteFunc(slices.Sorted(maps.Keys(routes)), func(pattern string) bool { return !strings.Contains(pattern, " /api/") })
+	t.Parallel()
+	served := slices.DeleteFunc(admin.Routes(), func(pattern string) bool { return !strings.Contains(pattern, " /api/") })
 	equal(t, "routes", fmt.Sprint(slices.Sorted(maps.Keys(operations(t)))), fmt.Sprint(served))
 }
 
 func TestOpenAPIHasEveryParameter(t *testing.T) {
-	r := newRig(t)
+	t.Parallel()
+	r := withoutHistory(t)
 	for name, o := range operations(t) {
 		var documented []string
 		for _, p := range o.Operation.Parameters {
@@ -91,7 +96,7 @@ func TestOpenAPIHasEveryParameter(t *testing.T) {
 			query := request.URL.Query()
 			query.Del(p.Value.Name)
 			request.URL.RawQuery = query.Encode()
-			equal(t, name+" requires "+p.Value.Name, r.serve(request).Code == http.StatusBadRequest, p.Value.Required)
+			equal(t, name+" requires "+p.Value.Name, r.send(request).Code == http.StatusBadRequest, p.Value.Required)
 		}
 		// The answer to an unknown parameter lists those that the handler reads.
 		request := o.example()
@@ -99,13 +104,17 @@ func TestOpenAPIHasEveryParameter(t *testing.T) {
 		_, read, _ := strings.Cut(strings.Split(o.send(r, request, http.StatusBadRequest), `"`)[3], "choose from ")
 		equal(t, name, read, strings.Join(documented, ", "))
 	}
-	equal(t, "changes made by bad requests", len(r.changes), 0)
+	equal(t, "changes made by bad requests", r.changes(), "")
 }
 
 func TestAnswersMatchOpenAPI(t *testing.T) {
 	t.Parallel()
-	r, bare, all := newRig(t).withHistory(), newRig(t), operations(t)
+	r, bare, all := withHistory(t), withoutHistory(t), operations(t)
 	needsHistory := []string{"listEvents", "exportEvents", "listTop", "whatIf", "eraseUser", "listUsage", "exportUsage", "listOverrides", "addOverride", "endOverride"}
+
+	r.user("42").Passes(account, 1)
+	r.at("192.0.2.7").Passes(lookup, 1)
+	signIn(r.visitor(), "ana@example.com")
 
 	// An event with nulls, a cursor, and an empty list.
 	for _, query := range []string{"limit=1", "user_id=nobody"} {
@@ -121,7 +130,10 @@ func TestAnswersMatchOpenAPI(t *testing.T) {
 		stranger.Header.Del("Authorization")
 		o.send(r, stranger, http.StatusUnauthorized)
 	}
-	equal(t, "changes", strings.Join(r.changes, ", "), "reset [ana@example.com], reset 42, drop 42, reset 192.0.2.7")
+	// The erasure took the override with it, so its end names no client.
+	equal(t, "changes", regexp.MustCompile(`h:\w+`).ReplaceAllString(r.changes(), "h:…"),
+		"add_override 42, reset_counter logins h:…, reset_user 42, drop_plan 42, erase_user 42, end_override , reset_ip 192.0.2.7")
+	equal(t, "what is left counted", r.live("users/42")+" "+r.live("ips/192.0.2.7"), "free: anon:")
 
 	r.postgres.Kill()
 	for _, o := range all {
@@ -132,5 +144,5 @@ func TestAnswersMatchOpenAPI(t *testing.T) {
 		o.send(r, o.example(), down)
 		o.send(bare, o.example(), without)
 	}
-	equal(t, "health without Postgres", decode[healthReport](t, r.get("/api/health")).OK, false)
+	equal(t, "health without Postgres", r.health().OK, false)
 }

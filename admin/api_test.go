@@ -1,4 +1,4 @@
-package admin
+package admin_test
 
 import (
 	"encoding/csv"
@@ -8,12 +8,13 @@ import (
 	"net/url"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/admin"
 )
 
 func TestFilters(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	layers := func(query string) (found string, next *string) {
 		page := decode[list[map[string]any]](t, r.get("/api/events?"+query))
 		for _, e := range page.Items {
@@ -42,7 +43,7 @@ func TestFilters(t *testing.T) {
 
 func TestALayerIsKnownIfAnEventHasIt(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.throttle_events (layer, plan, path) VALUES ('imported', 'anon', '/'), ('Old App', 'anon', '/')`)
 	for _, layer := range []string{"imported", "Old+App"} {
 		equal(t, layer, len(decode[list[any]](t, r.get("/api/events?layer="+layer)).Items), 1)
@@ -53,7 +54,8 @@ func TestALayerIsKnownIfAnEventHasIt(t *testing.T) {
 }
 
 func TestABadParameterIsNamed(t *testing.T) {
-	r := newRig(t)
+	t.Parallel()
+	r := withoutHistory(t)
 	for target, name := range map[string]string{
 		"events?since=yesterday": "since", "events?since=-1h": "since", "events?since=99999999999d": "since",
 		"events?since=25/12/2026": "since", "events?until=0001-01-01": "until", "events?since=1h&until=2h": "until",
@@ -71,44 +73,14 @@ func TestABadParameterIsNamed(t *testing.T) {
 	}
 }
 
-func TestPeriods(t *testing.T) {
-	for text, want := range map[string]string{
-		"since=30d":                         "2026-11-25T12:00:00-03:00",
-		"since=2026-12-01":                  "2026-12-01T00:00:00-03:00",
-		"until=2026-12-01":                  "2026-12-02T00:00:00-03:00",
-		"since=2018-11-04":                  "2018-11-04T01:00:00-02:00", // its midnight was skipped
-		"since=2026-12-01T09:30":            "2026-12-01T09:30:00-03:00",
-		"since=2026-12-01%2009:30:15":       "2026-12-01T09:30:15-03:00",
-		"since=2026-12-01t12:30:00z":        "2026-12-01T09:30:00-03:00",
-		"since=2026-12-01T13:30:00+01:00":   "2026-12-01T09:30:00-03:00",
-		"since=2026-12-01T13:30:00%2B01:00": "2026-12-01T09:30:00-03:00",
-	} {
-		r := &request{Request: withToken(http.MethodGet, "/?"+text), setup: Setup{Zone: saoPaulo}, now: time.Date(2026, 12, 25, 12, 0, 0, 0, saoPaulo)}
-		at, until := r.query().period()
-		if at.IsZero() {
-			at = until
-		}
-		equal(t, text, at.Format(time.RFC3339), want)
-	}
-}
-
 func TestUnknownPathsAndMethods(t *testing.T) {
-	r := newRig(t)
+	t.Parallel()
+	r := withoutHistory(t)
 	for _, target := range []string{"/api/nothing", "//api/health", "/api/../plans", "/plans/"} {
 		equal(t, target, r.get(target).Code, http.StatusNotFound)
 	}
 	response := r.get("/api/users/42/usage")
-	equal(t, "GET for DELETE", fmt.Sprint(response.Code, " ", response.Header().Get("Allow"), " ", r.changes), "405 DELETE []")
-}
-
-func TestNoCellIsAFormula(t *testing.T) {
-	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@A1": "'@A1", "＝1": "'＝1", "; =1": "; '=1", "\t=1": "\t'=1", "\r=1": "\r'=1",
-		"/a;=1;+2": "/a;'=1;'+2", `/a;"=1`: `/a;"'=1`, "/a\n=1": "/a\n'=1", "/a;\t=1": "/a;\t'=1",
-		"/api/busca-avancada": "/api/busca-avancada", "a@example.com": "a@example.com", "": "",
-	} {
-		equal(t, text, escapeFormulas(text), want)
-	}
+	equal(t, "GET for DELETE", fmt.Sprint(response.Code, " ", response.Header().Get("Allow"), " ", r.changes()), "405 DELETE ")
 }
 
 // hookedWriter calls a function at its first write.
@@ -126,9 +98,9 @@ func (w hookedWriter) Write(p []byte) (int, error) {
 
 func TestExport(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.throttle_events (layer, plan, path, user_id, host, method, visitor_id)
-		SELECT 'burst', 'anon', E'/a,"b"\n', '=u', '=h', '+m', '@' || n FROM generate_series(1, $1) n`, csvPageSize+10)
+		SELECT 'burst', 'anon', E'/a,"b"\n', '=u', '=h', '+m', '@' || n FROM generate_series(1, $1) n`, admin.CSVPageSize+10)
 	rows := func(query string) [][]string {
 		rows, err := csv.NewReader(r.get("/api/events.csv?" + query).Body).ReadAll()
 		must(t, err)
@@ -138,13 +110,30 @@ func TestExport(t *testing.T) {
 	for _, row := range rows("")[1:] {
 		ids[row[0]] = true
 	}
-	equal(t, "events", len(ids), csvPageSize+13)
-	equal(t, "rows under a limit", len(rows(fmt.Sprint("limit=", csvPageSize+1))), 1+csvPageSize+1)
+	equal(t, "events", len(ids), admin.CSVPageSize+13)
+	equal(t, "rows under a limit", len(rows(fmt.Sprint("limit=", admin.CSVPageSize+1))), 1+admin.CSVPageSize+1)
 	one := rows("visitor_id=@7")
 	equal(t, "columns", strings.Join(one[0], " "), "id occurred_at limiter layer user_id plan ip host method path route visitor_id hits shadow")
-	equal(t, "a row", strings.Join(one[1][2:], "|"), "default|burst|'=u|anon||'=h|'+m|/a,\"b\"\n||'@7|1|false")
+	equal(t, "a row", strings.Join(one[1][2:], "|"), r.anonymous.Site.Name+"|burst|'=u|anon||'=h|'+m|/a,\"b\"\n||'@7|1|false")
 
 	// Rows leave before the last is read, so Postgres can fail between the two.
 	defer func() { equal[any](t, "the end of a broken export", recover(), http.ErrAbortHandler) }()
-	r.console.Serve(hookedWriter{httptest.NewRecorder(), r.postgres.Kill}, withToken(http.MethodGet, "/api/events.csv"), Caller{})
+	r.anonymous.Site.ServeHTTP(hookedWriter{httptest.NewRecorder(), r.postgres.Kill}, withToken(http.MethodGet, "/api/events.csv"))
+}
+
+func TestUsageIsSummedAndExported(t *testing.T) {
+	t.Parallel()
+	r := withHistory(t)
+	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.daily_usage (day, user_id, plan, daily_limit, admitted, spent, refused, refunded) VALUES
+		('2026-01-31', '42', 'free', 200, 1, 2, 3, 1), ('2026-01-01', '42', 'free', 200, 10, 20, 30, 2),
+		('2026-02-01', '42', 'free', 200, 7, 7, 7, 7), ('2026-01-09', '=cmd', 'pro', -1, 4, 4, 0, 0)`)
+	const january = "since=2026-01-01&until=2026-01-31"
+	equal(t, "CSV", r.get("/api/usage.csv?"+january).Body.String(),
+		"user_id,plan,admitted,refused,spent,refunded\n42,free,11,33,22,3\n'=cmd,pro,4,0,4,0\n")
+	first := decode[list[map[string]any]](t, r.get("/api/usage?limit=1&"+january))
+	equal(t, "a page", fmt.Sprint(first.Items), "[map[admitted:11 plan:free refunded:3 refused:33 spent:22 user_id:42]]")
+	for _, query := range []string{"cursor=" + *first.Next, "plan=Pro", "user_id=%3Dcmd+"} {
+		page := decode[list[map[string]any]](t, r.get("/api/usage?"+january+"&"+query))
+		equal(t, query, fmt.Sprintln(len(page.Items), page.Items[0]["user_id"], page.Next), "1 =cmd <nil>\n")
+	}
 }

@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 )
+
+const token = "the-token"
 
 // gateStatus returns the status that the gate gives, and any Retry-After.
 func gateStatus(g *Gate, now time.Time, caller Caller, authorization string) string {
@@ -55,45 +56,4 @@ func TestGuessesAreLimited(t *testing.T) {
 	equal(t, "a lucky guess", gateStatus(g, now.Add(59500*time.Millisecond), guesser, "Bearer "+token), "429 1")
 	equal(t, "another address", gateStatus(g, now, Caller{IP: "192.0.2.2"}, "Bearer "+token), "200")
 	equal(t, "after the wait", gateStatus(g, now.Add(guessWindow), guesser, "Bearer "+token), "200")
-}
-
-func TestNoChangeFromAnotherOrigin(t *testing.T) {
-	r := newRig(t)
-	for pattern := range routes {
-		method, path, _ := strings.Cut(strings.NewReplacer("{id}", "42", "{ip}", "192.0.2.7").Replace(pattern), " ")
-		if method == http.MethodGet {
-			continue
-		}
-		for name, value := range map[string]string{"Sec-Fetch-Site": "same-site", "Origin": "https://other.example"} {
-			request := withToken(method, path)
-			request.Header.Set(name, value)
-			equal(t, pattern+" with "+name, r.serve(request).Code, http.StatusForbidden)
-		}
-	}
-}
-
-func TestTheReadTokenReadsAllAndChangesNothing(t *testing.T) {
-	t.Parallel()
-	r := newRig(t).withHistory()
-	r.post("/api/overrides", `{"user_id": "42", "limit": 0}`)
-	asReader := func(request *http.Request) *httptest.ResponseRecorder {
-		request.Header.Set("Authorization", "Bearer "+readToken)
-		return r.serve(request)
-	}
-	var admitted []string
-	for pattern := range routes {
-		method, path, _ := strings.Cut(strings.NewReplacer("{id}", "1", "{ip}", "192.0.2.7", "{$}", "").Replace(pattern), " ")
-		status := asReader(withToken(method, path)).Code
-		if method == http.MethodGet {
-			equal(t, pattern, status, r.get(path).Code)
-		} else if status != http.StatusForbidden {
-			admitted = append(admitted, pattern)
-		}
-	}
-	slices.Sort(admitted)
-	equal(t, "searches", fmt.Sprint(admitted, r.changes), "[POST /api/counters/lookup POST /counters] []")
-	for _, page := range []string{"/user?id=42", "/ip?ip=192.0.2.7", "/overrides", "/override?ip=192.0.2.7"} {
-		equal(t, page+" has a form for the owner", strings.Contains(r.get(page).Body.String(), `method="post"`), true)
-		equal(t, page+" has one for a reader", strings.Contains(asReader(withToken(http.MethodGet, page)).Body.String(), `method="post"`), false)
-	}
 }

@@ -1,22 +1,21 @@
-package admin
+package admin_test
 
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/netip"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/admin"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 func TestOverridesAreTakenAsPeopleWriteThem(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	for body, want := range map[string]string{
 		`{"user_id": 42, "layer": " Daily ", "limit": "500", "until": "2099-01-31"}`:            "42 <nil> daily 500 2099-02-01T00:00:00-03:00",
 		`{"user_id": " a/b ", "ip": null, "layer": "", "limit": "Unlimited", "until": null}`:    "a/b <nil> <nil> unlimited <nil>",
@@ -28,16 +27,16 @@ func TestOverridesAreTakenAsPeopleWriteThem(t *testing.T) {
 		equal(t, body, fmt.Sprintln(response.Code, o["user_id"], o["ip"], o["layer"], o["limit"], o["until"], o["created_by"]), "201 "+want+" token\n")
 	}
 	before := time.Now().Truncate(time.Second)
-	until := *decode[overrideAnswer](t, r.post("/api/overrides", `{"user_id": "7", "limit": 0, "until": "2d"}`)).Until
+	until := *decode[override](t, r.post("/api/overrides", `{"user_id": "7", "limit": 0, "until": "2d"}`)).Until
 	start := until.Add(-48 * time.Hour)
 	equal(t, "a duration starts now", start.Before(before) || start.After(time.Now()), false)
 }
 
 func TestABadOverrideNamesItsField(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	for body, field := range map[string]string{
-		``: "body", `[]`: "body", `null`: "body", `{"user_id": "1", "limit": 0} {}`: "body", strings.Repeat(" ", maxBodyBytes) + `{}`: "body",
+		``: "body", `[]`: "body", `null`: "body", `{"user_id": "1", "limit": 0} {}`: "body", strings.Repeat(" ", admin.MaxBodyBytes) + `{}`: "body",
 
 		`{"limit": 0}`:     "user_id",
 		`{"user_id": "1"}`: "limit",
@@ -65,11 +64,11 @@ func TestABadOverrideNamesItsField(t *testing.T) {
 
 func TestOverridesAreListedAndEnded(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.overrides (user_id, ip, layer, max_count, expires_at) VALUES
 		('42', NULL, 'daily', 5, NULL), (NULL, '192.0.2.0/24', NULL, 0, NULL), ('42', NULL, NULL, 0, now()), ('7', NULL, 'dayly', 5, NULL)`)
 	ids := func(query string) (found []int64, next *string) {
-		page := decode[list[overrideAnswer]](t, r.get("/api/overrides?"+query))
+		page := decode[list[override]](t, r.get("/api/overrides?"+query))
 		for _, o := range page.Items {
 			found = append(found, o.ID)
 			equal(t, "skipped", o.Skipped != "", o.ID == 4)
@@ -85,37 +84,23 @@ func TestOverridesAreListedAndEnded(t *testing.T) {
 	equal(t, "two pages", fmt.Sprint(first, rest, end), "[4 2] [1] <nil>")
 	r.shows("/overrides", "Skipped: no handler has its layer")
 
-	equal(t, "ending", r.noticeOf(r.post("/overrides", "id=2")), "Ended the block of 192.0.2.0/24.")
-	equal(t, "again", r.noticeOf(r.post("/overrides", "id=2")), "No override with the id 2 was in force, so nothing was changed.")
+	equal(t, "ending", r.press("/overrides", "id=2"), "Ended the block of 192.0.2.0/24.")
+	equal(t, "again", r.press("/overrides", "id=2"), "No override with the id 2 was in force, so nothing was changed.")
 	equal(t, "the way back", r.post("/overrides", "id=2&back=https://other.example/").Header().Get("Location"), "overrides")
 }
 
 func TestHealthSaysWhenOverridesCannotBeRead(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
-	equal(t, "before", decode[healthReport](t, r.get("/api/health")).Overrides.OK, true)
+	r := withHistory(t)
+	testbed.Eventually(t, "good health", func() bool { return r.health().Overrides.OK })
 	r.postgres.Exec("DROP TABLE cnpj_ratelimit.overrides_version")
-	r.overrides.Start()
-	testbed.Eventually(t, "bad health", func() bool { return !decode[healthReport](t, r.get("/api/health")).OK })
+	testbed.Eventually(t, "bad health", func() bool { return !r.health().OK })
 	r.shows("/health", "the table has not been created yet", "applies the last list")
-}
-
-// noticeOf returns the notice that a form's answer leaves for the next page.
-func (r *rig) noticeOf(response *httptest.ResponseRecorder) string {
-	r.t.Helper()
-	next := &request{Request: withToken(http.MethodGet, "/"), w: httptest.NewRecorder()}
-	cookie, _, _ := strings.Cut(response.Header().Get("Set-Cookie"), ";")
-	next.Header.Set("Cookie", cookie)
-	found := next.takeNotice()
-	if found == nil {
-		r.t.Fatalf("no notice: %d %s", response.Code, response.Body)
-	}
-	return found.Text
 }
 
 func TestNoticesSayWhatHappened(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	for _, step := range [][3]string{
 		{"/override?ip=192.0.2.7&bits=24", "limit=0", "Added the block of 192.0.2.0/24, for good."},
 		{
@@ -134,54 +119,34 @@ func TestNoticesSayWhatHappened(t *testing.T) {
 		{"/user?id=42", "change=drop_plan", "No plan was cached for this user."},
 		{"/ip?ip=192.0.2.7", "change=reset_ip", "Nothing was counted, so there was nothing to reset."},
 	} {
-		equal(t, step[0]+" "+step[1], r.noticeOf(r.post(step[0], step[1])), step[2])
+		equal(t, step[0]+" "+step[1], r.press(step[0], step[1]), step[2])
 	}
 }
 
 func TestAnOverrideWithBlanksIsFoundAndErased(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.overrides (user_id, layer, max_count) VALUES (E'\t55\r\n', E'daily\n', 0)`)
 	equal(t, "found", len(decode[list[any]](t, r.get("/api/overrides?user_id=55&layer=daily")).Items), 1)
-	equal(t, "erased", r.noticeOf(r.post("/user?id=55", "change=erase_user")), "Erased 1 row of this user's events, daily usage and overrides.")
+	equal(t, "erased", r.press("/user?id=55", "change=erase_user"), "Erased 1 row of this user's events, daily usage and overrides.")
 }
 
 func TestWhileTheAppIsWritingOverrides(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).withHistory()
+	r := withHistory(t)
 	app, err := pgx.Connect(t.Context(), r.postgres.URL)
 	must(t, err)
 	defer func() { must(t, app.Close(t.Context())) }()
 	_, err = app.Exec(t.Context(), `BEGIN; INSERT INTO cnpj_ratelimit.overrides (user_id, max_count) VALUES ('7', 0)`)
 	must(t, err)
 
-	equal(t, "an erasure", r.serve(withToken(http.MethodDelete, "/api/users/42/events")).Code, http.StatusNoContent)
+	equal(t, "an erasure", r.delete("/api/users/42/events").Code, http.StatusNoContent)
 	equal(t, "a block", r.post("/api/overrides", `{"user_id": "42", "limit": 0}`).Code, http.StatusCreated)
-	overridesOf := func(user string) int {
-		must(t, r.overrides.Refresh(t.Context()))
-		return len(r.overrides.List().For(time.Now(), user, netip.Addr{}))
-	}
-	equal(t, "the console's", overridesOf("42"), 1)
-	equal(t, "the app's, before its commit", overridesOf("7"), 0)
+	refused(t, r.user("42"), account, "blocked")
+	r.user("7").Passes(account, 1)
 
 	_, err = app.Exec(t.Context(), `COMMIT`)
 	must(t, err)
-	equal(t, "the app's, after it", overridesOf("7"), 1)
-}
-
-func TestUsageIsSummedAndExported(t *testing.T) {
-	t.Parallel()
-	r := newRig(t).withHistory()
-	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.daily_usage (day, user_id, plan, daily_limit, admitted, spent, refused, refunded) VALUES
-		('2026-01-31', '42', 'free', 200, 1, 2, 3, 1), ('2026-01-01', '42', 'free', 200, 10, 20, 30, 2),
-		('2026-02-01', '42', 'free', 200, 7, 7, 7, 7), ('2026-01-09', '=cmd', 'pro', -1, 4, 4, 0, 0)`)
-	const january = "since=2026-01-01&until=2026-01-31"
-	equal(t, "CSV", r.get("/api/usage.csv?"+january).Body.String(),
-		"user_id,plan,admitted,refused,spent,refunded\n42,free,11,33,22,3\n'=cmd,pro,4,0,4,0\n")
-	first := decode[list[map[string]any]](t, r.get("/api/usage?limit=1&"+january))
-	equal(t, "a page", fmt.Sprint(first.Items), "[map[admitted:11 plan:free refunded:3 refused:33 spent:22 user_id:42]]")
-	for _, query := range []string{"cursor=" + *first.Next, "plan=Pro", "user_id=%3Dcmd+"} {
-		page := decode[list[map[string]any]](t, r.get("/api/usage?"+january+"&"+query))
-		equal(t, query, fmt.Sprintln(len(page.Items), page.Items[0]["user_id"], page.Next), "1 =cmd <nil>\n")
-	}
+	user := r.user("7")
+	testbed.Eventually(t, "the app's block", func() bool { return user.Get(account).Header().Get("X-RateLimit-Layer") == "blocked" })
 }
