@@ -36,7 +36,7 @@ func (r *request) sendJSON(value any, err error) error {
 	return err
 }
 
-// sendDone does the same for a change, which has no value.
+// sendDone sends a 204 if err is nil, and returns err.
 func (r *request) sendDone(err error) error {
 	if err == nil {
 		r.w.WriteHeader(http.StatusNoContent)
@@ -63,23 +63,17 @@ func (r *request) historyFor(q *query) (*events.Reader, error) {
 	return history, cmp.Or(q.err(), err)
 }
 
-// events returns a page of events, with their times in the limiter's zone.
-func (r *request) events(history *events.Reader, f events.Filter, cursor string, size int) ([]events.Event, string, error) {
-	page, next, err := history.Events(r.Context(), f, cursor, size)
-	for i := range page {
-		page[i].OccurredAt = page[i].OccurredAt.In(r.setup.Zone)
-	}
-	return page, next, err
-}
+// pageReader reads one page of a list from the history.
+type pageReader[T any] func(history *events.Reader, cursor string, size int) (page []T, next string, err error)
 
-func listEvents(r *request) error {
-	q := r.query()
-	filter, size, cursor := q.filter(), q.pageSize(100), q.text("cursor")
+// sendList sends the page that `limit` and `cursor` select.
+func sendList[T any](r *request, q *query, read pageReader[T]) error {
+	size, cursor := q.pageSize(100), q.text("cursor")
 	history, err := r.historyFor(q)
 	if err != nil {
 		return err
 	}
-	page, next, err := r.events(history, filter, cursor, size)
+	page, next, err := read(history, cursor, size)
 	return r.sendJSON(newList(page, next), err)
 }
 
@@ -122,20 +116,12 @@ func showHealth(r *request) error {
 	return r.sendJSON(r.health(), nil)
 }
 
-func onUser(handle func(*request, client) error) func(*request) error {
-	return onClient("id", parseUser, handle)
-}
-
-func onIP(handle func(*request, client) error) func(*request) error {
-	return onClient("ip", parseIP, handle)
-}
-
-// onClient serves the client that the path's wildcard names. It rejects every
+// inPath serves the client that the path's wildcard names. It rejects every
 // query parameter: a caller who adds ?layer=… expects a narrower change, and
 // must not lose all of the client's counters.
-func onClient(wildcard string, parse func(string) (client, error), handle func(*request, client) error) func(*request) error {
+func (k clientKind) inPath(handle func(*request, client) error) func(*request) error {
 	return func(r *request) error {
-		c, err := parse(r.PathValue(wildcard))
+		c, err := k.parse(r.PathValue(k.parameter))
 		if err := cmp.Or(err, r.query().err()); err != nil {
 			return err
 		}

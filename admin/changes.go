@@ -88,8 +88,8 @@ func resetProblem(s live.Standing, err error) error {
 	return &problem{status: http.StatusServiceUnavailable, Text: fmt.Sprintf("%s (%v)", text, err)}
 }
 
-// lift ends the refusals that the page showed, if they still hold. ids are those of
-// their counters: see [live.Counter.ID].
+// lift ends the refusals that the page showed, if they still hold. It takes the
+// [live.Counter.ID] of each.
 func lift(ids []string) change {
 	return change{"lift", func(r *request, c client) (string, error) {
 		s := r.standingOf(c)
@@ -106,8 +106,8 @@ func lift(ids []string) change {
 				outcome, err := r.endOverride(counter.Override.ID)
 				outcomes, failure = append(outcomes, outcome), cmp.Or(failure, err)
 			}
-			// A block has no counter. A limit that admits nothing may have set a lock, which
-			// the reset removes. A quota has no lock, and must keep what was spent earlier.
+			// A block has no counter to reset. Where the limit was too low for any request, a
+			// reset serves only to remove the lock. A quota has none, and would lose its real count.
 			if counter.IsBlock() || counter.TooLow && layers.Layer(counter.Layer).IsQuota() {
 				continue
 			}
@@ -128,7 +128,7 @@ func lift(ids []string) change {
 }
 
 // nothingToLift is the outcome when no refusal was found. While Redis or Postgres is
-// out, that does not show that it has ended.
+// out, a refusal may hold and still not be found.
 func nothingToLift(s standing) (string, error) {
 	if err := cmp.Or(storeProblem(s.Fault), s.historyFault); err != nil {
 		return "Nothing was changed, and the refusal may still hold.", err

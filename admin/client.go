@@ -24,6 +24,18 @@ const (
 // client is the user or the address that a page or a route is about.
 type client live.Client
 
+// clientKind is how a route names a user or an address.
+type clientKind struct {
+	title     string // of its page
+	parameter string // in the query or the path
+	parse     func(string) (client, error)
+}
+
+var (
+	userKind = clientKind{"User", "id", parseUser}
+	ipKind   = clientKind{"IP", "ip", parseIP}
+)
+
 // parseUser rejects an id that no request could have had.
 func parseUser(id string) (client, error) {
 	if id == "" || len(id) > maxUserIDBytes || !isText(id) {
@@ -42,7 +54,7 @@ func parseIP(text string) (client, error) {
 	return c, nil
 }
 
-// name is the user's id, or the address as counters have it: see [subject.ParseIP].
+// name is the user's id, or the address as counters are keyed by it: an IPv4 address or an IPv6 /64.
 func (c client) name() string {
 	if c.User != "" {
 		return c.User
@@ -89,7 +101,7 @@ func (c client) filters() link {
 // standing is a client's live counters, together with their recent refusals.
 type standing struct {
 	live.Standing
-	// refusals has the client's enforced refusals, newest first, unless historyFault says why not.
+	// refusals are the client's enforced refusals, newest first. historyFault is set if they could not be read.
 	refusals     []events.Event
 	historyFault error
 }
@@ -123,7 +135,7 @@ func (r *request) standingOf(c client) (s standing) {
 }
 
 // distinct removes duplicates, which arise where handlers have different rules for
-// one counter. Of those, it keeps the one that refuses for longest.
+// one counter. It keeps the duplicate that refuses for longest.
 func distinct(counters []live.Counter) (once []live.Counter) {
 	for _, c := range counters {
 		i := slices.IndexFunc(once, func(other live.Counter) bool { return other.ID() == c.ID() })
@@ -141,7 +153,7 @@ func (r *request) resetTime(c live.Counter) time.Time {
 	return c.ResetAt.Add(time.Second - 1).Truncate(time.Second).In(r.setup.Zone)
 }
 
-// usageAnswer is the API's JSON for live usage: [Usage], and the fields added since.
+// usageAnswer is the API's JSON for live usage: the fields of [Usage], and newer ones.
 type usageAnswer struct {
 	Plan           string          `json:"plan"`
 	PlanIsLastSeen bool            `json:"plan_is_last_seen,omitzero"`

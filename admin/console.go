@@ -138,11 +138,11 @@ func (c *Console) methodsOf(r *request, target *url.URL) (allowed []string) {
 	if sent := target.EscapedPath(); sent != path.Clean(sent) {
 		return nil
 	}
-	probe := *r.Request
-	probe.URL = target
+	candidate := *r.Request
+	candidate.URL = target
 	for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodDelete} {
-		probe.Method = method
-		if _, pattern := c.mux.Handler(&probe); pattern != "" {
+		candidate.Method = method
+		if _, pattern := c.mux.Handler(&candidate); pattern != "" {
 			allowed = append(allowed, method)
 		}
 	}

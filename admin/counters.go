@@ -107,7 +107,7 @@ type countersView struct {
 	Fields  []keyField
 	Problem *problem
 
-	// Found says that the rest has the result of a search.
+	// Found is true after a search, whose result is in Verdict and Usage.
 	Found   bool
 	Verdict verdict
 	Usage   gauges

@@ -126,7 +126,7 @@ func (l link) To(page string, pairs ...string) string {
 	return strings.TrimSuffix(page+"?"+url.Values(l.With(pairs...)).Encode(), "?")
 }
 
-// tab is one of a row of links, of which one may lead to the page shown.
+// tab is a link in a row of choices. Current marks the choice being shown.
 type tab struct {
 	Label, Href string
 	Current     bool
@@ -142,8 +142,8 @@ func periodTabs(page string, l link, ages ...string) (tabs []tab) {
 	return tabs
 }
 
-// colour returns the CSS class of a layer. c5 is grey, for one that the set-up
-// does not have. The seven colours after it repeat, if there are more layers.
+// colour returns the CSS class of a layer. c5 is grey, for a layer that is not
+// configured. Layers after the fifth take c6 to c12 in turn.
 func (s Setup) colour(layer string) string {
 	const grey, afterGrey = 5, 7
 	switch i := slices.Index(s.Layers, layer); {

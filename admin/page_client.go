@@ -32,7 +32,7 @@ type clientView struct {
 // gauges are counters as a page draws them.
 type gauges struct {
 	Items []gauge
-	// Fault says why the store is out. Any Items are then this instance's own.
+	// Fault says why the store is out. Items then has this instance's fallback counts, if any.
 	Fault *problem
 }
 
@@ -76,20 +76,16 @@ func findClient(r *request) error {
 	return r.redirect(link{}.To("user", "id", text))
 }
 
-func userPage(r *request) error { return r.showClient("User ", "id", parseUser) }
-
-func ipPage(r *request) error { return r.showClient("IP ", "ip", parseIP) }
-
-// clientInQuery returns the client that a page's parameter names.
-func (r *request) clientInQuery(parameter string, parse func(string) (client, error)) (client, error) {
+// inQuery returns the client that a page's parameter names.
+func (k clientKind) inQuery(r *request) (client, error) {
 	q := r.query()
-	c, err := parse(q.verbatim(parameter))
+	c, err := k.parse(q.verbatim(k.parameter))
 	q.values.Del("done") // bookmarks from the first release may have it
 	return c, cmp.Or(q.err(), err)
 }
 
-func (r *request) showClient(kind, parameter string, parse func(string) (client, error)) error {
-	c, err := r.clientInQuery(parameter, parse)
+func (k clientKind) page(r *request) error {
+	c, err := k.inQuery(r)
 	if err != nil {
 		return err
 	}
@@ -106,7 +102,7 @@ func (r *request) showClient(kind, parameter string, parse func(string) (client,
 		}
 		v.Outage = problemOf(err)
 	}
-	return r.show("client", r.frame(kind+v.Name, ""), v)
+	return r.show("client", r.frame(k.title+" "+v.Name, ""), v)
 }
 
 func (v *clientView) loadHistory(r *request, history *events.Reader, c client) (err error) {
@@ -122,24 +118,22 @@ func (v *clientView) loadHistory(r *request, history *events.Reader, c client) (
 	return err
 }
 
-func userForm(r *request) error { return r.submit("id", parseUser, resetUser, dropPlan, eraseUser) }
-
-func ipForm(r *request) error { return r.submit("ip", parseIP, resetIP) }
-
-// submit applies the change that a button names. It then redirects to the page,
+// form applies the change that a button names. It then redirects to the page,
 // so that reloading it does not repeat the change.
-func (r *request) submit(parameter string, parse func(string) (client, error), changes ...change) error {
-	c, err := r.clientInQuery(parameter, parse)
-	form := r.form()
-	name := form.text("change")
-	changes = append(changes, lift(strings.Fields(form.text("refusals"))))
-	if err := cmp.Or(err, form.err()); err != nil {
-		return err
+func (k clientKind) form(offered ...change) func(*request) error {
+	return func(r *request) error {
+		c, err := k.inQuery(r)
+		form := r.form()
+		name := form.text("change")
+		changes := append([]change{lift(strings.Fields(form.text("refusals")))}, offered...)
+		if err := cmp.Or(err, form.err()); err != nil {
+			return err
+		}
+		i := slices.IndexFunc(changes, func(c change) bool { return c.name == name })
+		if i < 0 {
+			return badParameter("change", "use one of the page's buttons")
+		}
+		outcome, err := changes[i].run(r, c)
+		return r.redirectWith(c.page(), outcome, err)
 	}
-	i := slices.IndexFunc(changes, func(c change) bool { return c.name == name })
-	if i < 0 {
-		return badParameter("change", "use one of the page's buttons")
-	}
-	outcome, err := changes[i].run(r, c)
-	return r.redirectWith(c.page(), outcome, err)
 }

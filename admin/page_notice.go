@@ -7,7 +7,7 @@ import (
 )
 
 // A notice travels to the next page in a cookie, so that any instance can show it,
-// and a reload does not. The cookie has no Path, which keeps it to the console's prefix.
+// and only once. The cookie has no Path, which keeps it to the console's prefix.
 const (
 	noticeCookie   = "cnpj_ratelimit_notice"
 	maxNoticeBytes = 2000

@@ -23,7 +23,7 @@ type verdict struct {
 type doubt struct {
 	Layer, At string
 	// LookUp leads to the page that finds the counter by its key. It is empty for
-	// the bar on unknown API keys, which has no such page.
+	// an address that was barred for sending unknown API keys, since no page finds that counter.
 	LookUp string
 }
 
@@ -130,7 +130,7 @@ func describeCounter(c client, counter live.Counter) string {
 func (r *request) doubts(s standing) (doubts []doubt) {
 	for _, e := range s.refusals {
 		longest, unseen := s.Unseen[e.Layer]
-		// An event also stands for the later refusals of its minute.
+		// Repeated refusals within a minute are one event, so the last may be a minute later.
 		mayHold := unseen && r.now.Sub(e.OccurredAt) <= longest+time.Minute
 		listed := slices.ContainsFunc(doubts, func(d doubt) bool { return d.Layer == e.Layer })
 		explained := slices.ContainsFunc(s.Counters, func(c live.Counter) bool { return c.Layer == e.Layer && c.Refuses() })

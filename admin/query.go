@@ -202,7 +202,7 @@ func (q *query) recentFilter() events.Filter {
 }
 
 // days reads a period as the local days that it touches: 30 days, by default.
-// An age in days gives that many dates, the last of which is today.
+// since=7d means today and the six days before it.
 func (q *query) days() events.Days {
 	if !q.values.Has("until") {
 		q.setDefault("since", "30d")
@@ -260,7 +260,7 @@ func (q *query) deadline(name string) time.Time {
 }
 
 // parseTime returns the zero time for anything but a date or a time from 1970 on.
-// A date means the midnight addDays after its start, so that 1 includes that whole day.
+// A date means its first moment plus addDays, so the end of a period passes 1 to include that day.
 func parseTime(text string, addDays int, zone *time.Location) time.Time {
 	if date, err := time.Parse(time.DateOnly, text); err == nil && date.Year() >= 1970 {
 		return startOfDay(date.AddDate(0, 0, addDays), zone)
