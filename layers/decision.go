@@ -1,9 +1,6 @@
 package layers
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // Status is where a client stands in one layer. The zero Status means that no
 // layer counts the client: its own fields can be read, and its Rule is nil.
@@ -49,7 +46,7 @@ func (s Status) Outranks(other Status) bool {
 
 func (c *check) status(now time.Time) Status {
 	s := newStatus(*c.Match)
-	s.Limit, s.Used, s.Refused, s.ResetAt = c.limit, c.used, c.refused, c.periodEnd
+	s.Limit, s.Used, s.Refused = c.limit, c.used, c.refused
 	wait := c.timeLeft
 	if c.lockLeft > 0 {
 		s.Used = max(c.used, c.limit)
@@ -58,7 +55,9 @@ func (c *check) status(now time.Time) Status {
 			wait = c.lockLeft
 		}
 	}
-	if s.ResetAt.IsZero() {
+	if c.period != nil {
+		s.ResetAt = c.period.end
+	} else {
 		s.ResetAt = now.Add(wait).In(c.Zone)
 	}
 	return s
@@ -132,37 +131,4 @@ func (d *Decision) Verdict(rule *Rule) (counted, refused bool) {
 		}
 	}
 	return false, false
-}
-
-// Undo gives back all that the request was charged, for when a later handler refuses it.
-func (d *Decision) Undo(now time.Time) error {
-	return d.GiveBack(now, func(*Rule) bool { return true })
-}
-
-// Refund gives back what the request spent of quotas, to the periods that were charged.
-func (d *Decision) Refund(now time.Time) error {
-	return d.GiveBack(now, func(rule *Rule) bool { return rule.Model().Quota })
-}
-
-// GiveBack takes the request's charge off the rules that are wanted. A second call changes nothing.
-func (d *Decision) GiveBack(now time.Time, wanted func(*Rule) bool) error {
-	var owed []check
-	for i := range d.checks {
-		if c := &d.checks[i]; !c.givenBack && wanted(c.Rule) && d.Admits(c.Rule) {
-			c.givenBack = true
-			owed = append(owed, *c)
-		}
-	}
-	if len(owed) == 0 {
-		return nil
-	}
-	if err := d.store.runChecks(now, actGiveBack, owed); err != nil {
-		return err
-	}
-	for _, given := range owed {
-		i := slices.IndexFunc(d.checks, func(c check) bool { return c.Rule == given.Rule })
-		d.checks[i].used = given.used
-	}
-	d.rank()
-	return nil
 }

@@ -2,6 +2,8 @@ package layers
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -11,90 +13,115 @@ type keyspace struct {
 	cluster bool
 }
 
-// owner is whose counter a key is: a user's or an address's.
-type owner struct {
-	name string // as it is written in keys
+// keyOwner is a user or an address, as keys name them.
+type keyOwner struct {
+	name string
 	slot string // on Cluster, the hash tag in name
 }
 
 func (k keyspace) plan(user string) string { return k.prefix + "uplan:" + user }
 
-func (k keyspace) user(id string) owner {
+func (k keyspace) user(id string) keyOwner {
 	if k.cluster {
 		return userInCluster(id, k.plan(id))
 	}
-	return owner{name: id}
+	return keyOwner{name: id}
 }
 
-func (k keyspace) address(ip string) owner {
+func (k keyspace) address(ip string) keyOwner {
 	if k.cluster {
 		tag := "{" + ip + "}"
-		return owner{tag, tag}
+		return keyOwner{tag, tag}
 	}
-	return owner{name: ip}
-}
-
-// planTransaction reads a user's cached plan, and has no checks yet.
-func (k keyspace) planTransaction(user string) transaction {
-	return transaction{planKey: k.plan(user), planSlot: k.user(user).slot}
+	return keyOwner{name: ip}
 }
 
 // checks returns a check for each layer that counts the request.
 func (k keyspace) checks(now time.Time, req Request) []check {
-	var checks []check
+	w := keyWriter{keyspace: k}
+	return w.appendChecks(nil, now, &req)
+}
+
+// keyWriter writes a request's keys end to end, so that they take one allocation.
+type keyWriter struct {
+	keyspace
+	text strings.Builder
+}
+
+func (w *keyWriter) key(parts ...string) string {
+	const usualSize = 128
+	if w.text.Cap() == 0 {
+		w.text.Grow(usualSize)
+	}
+	start := w.text.Len()
+	w.text.WriteString(w.prefix)
+	for _, part := range parts {
+		w.text.WriteString(part)
+	}
+	return w.text.String()[start:]
+}
+
+// planTransaction reads a user's cached plan, and has no checks yet.
+func (w *keyWriter) planTransaction(user string) transaction {
+	return transaction{planKey: w.key("uplan:", user), planSlot: w.user(user).slot}
+}
+
+func (w *keyWriter) appendChecks(checks []check, now time.Time, req *Request) []check {
+	checks = slices.Grow(checks, len(req.Matches))
 	for i := range req.Matches {
 		match := &req.Matches[i]
 		if !req.counts(match) {
 			continue
 		}
-		if checks == nil {
-			checks = make([]check, 0, len(req.Matches))
-		}
 		limit, _ := match.LimitInForce(req.planIn(match.Rule))
 		checks = append(checks, check{
-			Match: match, position: len(checks), byUser: req.countsByUser(match), limit: limit,
+			Match: match, position: int16(i), byUser: req.countsByUser(match), limit: limit, amount: match.Cost,
 			countOnly: req.PlanUnsure && match.Model().Quota && !match.Override.IsSet,
 		})
-		k.setKeys(now, &checks[len(checks)-1], req)
+		w.setKeys(now, &checks[len(checks)-1], req)
 	}
 	return checks
 }
 
 // setKeys gives a check its keys and their expiry.
-func (k keyspace) setKeys(now time.Time, c *check, req Request) {
-	root, who := "rl:", k.address(cmp.Or(c.Key, req.IP))
+func (w *keyWriter) setKeys(now time.Time, c *check, req *Request) {
+	model, root := c.Model(), "rl:"
 	if c.Shadow {
 		root = "rl:shadow:"
 	}
+	var who keyOwner
 	if c.byUser {
-		who = k.user(req.User)
-	}
-	if c.byUser && !c.Model().Quota {
-		who.name = "u:" + who.name // these layers have addresses' keys too
+		who = w.user(req.User)
+	} else {
+		who = w.address(cmp.Or(c.Key, req.IP))
 	}
 	c.slot = who.slot
+	separator := ":"
+	if c.byUser && !model.Quota {
+		separator = ":u:" // these layers have addresses' keys too
+	}
 
-	if calendar := c.Model().Calendar; calendar != nil {
-		p := c.periodAt(now, calendar.layout)
-		c.counter = k.prefix + root + calendar.keyName + ":" + who.name + ":" + p.date
-		c.ttl, c.periodEnd = max(calendar.minTTL, p.end.Sub(now)), p.end
+	if calendar := model.Calendar; calendar != nil {
+		c.period = c.periodAt(now, calendar.layout)
+		c.counter = w.key(root, calendar.keyName, separator, who.name, ":", c.period.date)
+		c.ttl = max(calendar.minTTL, c.period.end.Sub(now))
 		return
 	}
-	scope := req.planIn(c.Rule)
-	if !c.Model().perPlan {
-		scope = "@" + string(c.Layer) // no plan's name begins with @
+	mark, scope := "", req.planIn(c.Rule)
+	if !model.perPlan {
+		mark, scope = "@", string(c.Layer) // no plan's name begins with @
 	}
-	key := func(kind string) string { return k.prefix + root + kind + ":" + scope + ":" + who.name }
-	c.sliding, c.ttl, c.maxWait = c.Model().Sliding, c.Window, c.LongestWait()
+	key := func(kind string) string { return w.key(root, kind, mark, scope, separator, who.name) }
+	c.sliding, c.ttl = model.Sliding, c.Window
 	if c.sliding {
-		c.counter, c.chargedAt = key("win"), newClockStart()
+		c.counter, c.chargedAt = key("win:"), newClockStart()
 	} else {
-		c.counter = key("cnt")
+		c.counter = key("cnt:")
 	}
 	if c.Cooldown > 0 {
-		c.lock = key("lock")
+		c.lock = key("lock:")
 		if c.Escalation > 0 {
-			c.strikes = key("strikes")
+			c.strikes = key("strikes:")
 		}
 	}
 }

@@ -17,7 +17,7 @@ const (
 // NewMemory returns a store that lives in this process.
 func NewMemory() *Store { return &Store{backend: newMemory()} }
 
-// memory does in Go what decide.lua does in Redis. Users have tables of their own, so that no
+// memory does in Go what redis_decide.lua does in Redis. Users have tables of their own, so that no
 // flood of addresses or other keys can push out a quota.
 type memory struct {
 	mu            sync.Mutex
@@ -75,8 +75,8 @@ func (m *memory) act(now time.Time, act action, c *check) {
 		cs.readAndLock(now, c)
 	case actRead:
 		cs.read(now, c)
-	case actGiveBack:
-		cs.giveBack(now, c)
+	case actAdjust:
+		cs.adjust(now, c)
 	case actReset:
 		cs.reset(c)
 	}

@@ -32,7 +32,7 @@ type Match struct {
 type Override struct {
 	Limit int64
 	IsSet bool
-	// OwnCounter counts a user by id in a layer that counts others by something else.
+	// OwnCounter counts a user by id, whatever the layer counts others by.
 	OwnCounter bool
 }
 
@@ -44,25 +44,11 @@ func (m *Match) LimitInForce(plan string) (int64, bool) {
 	return m.Limit(plan)
 }
 
-const usualMatches = 2 // a quota and a rate
-
 // Match returns the rules whose prefixes cover a path.
-func (p *Policy) Match(path Path) []Match {
-	var matches []Match
+func (p *Policy) Match(path Path) (matches []Match) {
 	for _, rule := range p.Rules {
-		if len(rule.Prefixes.written) == 0 {
-			continue
-		}
-		match := Match{Rule: rule, Route: rule.Prefixes.route(path)}
-		if match.Route == "" || rule.Exempt.Cover(path) {
-			continue
-		}
-		match.Cost = rule.Costs.of(path)
-		if match.Cost > 0 {
-			if matches == nil {
-				matches = make([]Match, 0, min(len(p.Rules), usualMatches))
-			}
-			matches = append(matches, match)
+		if route, cost := rule.Cover(path); cost > 0 {
+			matches = append(matches, Match{Rule: rule, Route: route, Cost: cost})
 		}
 	}
 	return matches

@@ -102,7 +102,10 @@ func TestStoresAgree(t *testing.T) {
 			"request again": request,
 			"undo":          func(t *rapid.T) { everywhere(undone(clients.Draw(t, "client"), paths.Draw(t, "path"))) },
 			"refund":        func(t *rapid.T) { everywhere(refunded(clients.Draw(t, "client"), paths.Draw(t, "path"), time.Minute)) },
-			"reset":         func(t *rapid.T) { everywhere(resetAll(clients.Draw(t, "client"))) },
+			"adjust": func(t *rapid.T) {
+				everywhere(adjusted(clients.Draw(t, "client"), paths.Draw(t, "path"), rapid.Int64Range(0, 12).Draw(t, "cost")))
+			},
+			"reset": func(t *rapid.T) { everywhere(resetAll(clients.Draw(t, "client"))) },
 			"": func(t *rapid.T) {
 				for kind, r := range all {
 					if got, want := r.usage(free), all["memory"].usage(free); !slices.Equal(got, want) {

@@ -24,6 +24,8 @@ type RedisOptions struct {
 	KeyPrefix string
 	// Timeout is how long Redis may be silent in a round trip.
 	Timeout time.Duration
+	// NoFallback spares the work and the memory of [Store.Local].
+	NoFallback bool
 	// OnRoundTrip, if set, is told how long each round trip took.
 	OnRoundTrip func(time.Duration)
 	Log         *zap.Logger
@@ -44,14 +46,17 @@ func NewRedis(opts RedisOptions) (*Store, error) {
 		newClient: func() redis.UniversalClient {
 			return target.Client(opts.Timeout, max(opts.Timeout, probeTimeout), opts.Log)
 		},
-		fallback:    newFallback(),
 		logThrottle: logs.Throttle{Every: time.Minute},
 	}
 	r.client = r.newClient()
 	r.dials.watch(r.client)
 	r.batcher.send = r.sendUnlessOut
 	r.health = newHealth(r.probePatiently, r.probeIfIdle, opts.Log)
-	s := &Store{backend: r, keys: keys, local: &Store{backend: r.fallback.memory, keys: keys}, refusals: new(refusalCache)}
+	s := &Store{backend: r, keys: keys, refusals: new(refusalCache)}
+	if !opts.NoFallback {
+		r.fallback = newFallback()
+		s.local = &Store{backend: r.fallback.memory, keys: keys}
+	}
 	if keys.cluster {
 		s.backend = clusterBackend{r}
 	}
@@ -69,7 +74,7 @@ type redisBackend struct {
 	health    *health
 	// inUse says that Redis has answered a batch since the last idle probe.
 	inUse       atomic.Bool
-	fallback    fallback
+	fallback    *fallback
 	logThrottle logs.Throttle
 }
 

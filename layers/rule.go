@@ -9,6 +9,7 @@
 package layers
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 )
@@ -46,10 +47,10 @@ type Rule struct {
 	// Each further lock is Escalation times as long, up to MaxCooldown. Zero turns that off.
 	Escalation  float64
 	MaxCooldown time.Duration
-	// MaxWait is the longest wait that another rule on the same keys may set. An
-	// expiry beyond both that and this rule's own is left from an earlier
-	// configuration, and is shortened.
-	MaxWait time.Duration
+	// MaxWait is the longest wait that another rule on the same keys may set, and
+	// MaxLock replaces it for locks. An expiry beyond both that and this rule's own
+	// is left from an earlier configuration, and is shortened.
+	MaxWait, MaxLock time.Duration
 	// PerUser counts a signed-in user by id, not by address. Quotas always do.
 	PerUser bool
 	// StaysCounted, if set, says after which statuses a request keeps its place in the count.
@@ -80,8 +81,23 @@ func (r *Rule) Limit(plan string) (int64, bool) {
 }
 
 // LongestWait is the longest that a counter or a lock in the rule's keys may last.
-func (r *Rule) LongestWait() time.Duration {
-	return max(r.Window, r.Cooldown, r.MaxCooldown, r.MaxWait)
+func (r *Rule) LongestWait() time.Duration { return max(r.longestCount(), r.longestLock()) }
+
+// longestCount is 0 for a calendar, whose counters end with their period.
+func (r *Rule) longestCount() time.Duration { return max(r.Window, r.MaxWait) }
+
+func (r *Rule) longestLock() time.Duration {
+	return max(r.Cooldown, r.MaxCooldown, cmp.Or(r.MaxLock, r.MaxWait))
+}
+
+// Cover returns the prefix that puts a path under the rule, and what a request
+// for it spends. A cost of 0 says that the rule does not cover the path.
+func (r *Rule) Cover(path Path) (route string, cost int64) {
+	route = r.Prefixes.route(path)
+	if route == "" || r.Exempt.Cover(path) {
+		return "", 0
+	}
+	return route, r.Costs.of(path)
 }
 
 // mostGenerousPlan returns the users' plan that has the highest limit.

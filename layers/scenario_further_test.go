@@ -214,9 +214,25 @@ var furtherScenarios = map[string]scenario{
 			reconfigure(func(r rules) { r.burst.MaxWait = 5 * time.Minute }),
 			send(1, anon, lookup, refused, Burst, 0, 5*time.Minute),
 			reconfigure(func(rules) {}),
-			send(1, anon, lookup, refused, Burst, 0, 60*second),
-			wait(60 * second),
+			send(1, anon, lookup, refused, Burst, 0, 10*second),
+			wait(10 * second),
 			send(1, anon, lookup, allowed, Burst, 9, 60*second),
+
+			reconfigure(func(r rules) { r.burst.Window, r.burst.Cooldown = 2*second, time.Hour }),
+			send(1, anon, lookup, allowed, Burst, 8, 2*second),
+		},
+	},
+	"an adjustment goes past the limit, and back": {
+		change: func(r rules) { slides(10, time.Minute)(r); r.own.Prefixes = prefixes(report) },
+		steps: []step{
+			adjusted(free, export, 250), used(free, Daily, 250),
+			send(1, free, export, refused, Daily, 0, toMidnight),
+			adjusted(colleague, export, 7, 3), used(colleague, Daily, 3),
+			adjusted(anon, report, 30, 4),
+			send(1, anon, report, allowed, own, 5, time.Minute),
+			wait(20 * second),
+			adjusted(anon, report, 30),
+			send(1, anon, report, refused, own, 0, time.Minute),
 		},
 	},
 	"a user whose plan is unknown has the most generous burst limit, and no other plan's lock": {

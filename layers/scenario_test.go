@@ -67,6 +67,17 @@ func undone(c client, path string) step {
 	}
 }
 
+// adjusted sends a request, which then turns out to cost each of these in turn.
+func adjusted(c client, path string, costs ...int64) step {
+	return func(r *rig) {
+		_, d := r.send(c, path)
+		for _, cost := range costs {
+			must(r.t, d.Adjust(r.now, func(*Rule, int64) int64 { return cost }))
+			r.pass(0)
+		}
+	}
+}
+
 func everyFiveSeconds(c client) (steps []step) {
 	for i := range 24 {
 		nth := int64(i % 12)

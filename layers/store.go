@@ -2,14 +2,14 @@ package layers
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
-// backend keeps counters and plans. decide.lua and memory.go are its two
+// backend keeps counters and plans. redis_decide.lua and memory.go are its two
 // implementations, and follow one set of rules.
 type backend interface {
-	// run executes transactions as one atomic step, and writes the results into
-	// them.
+	// run executes transactions as one atomic step, and writes the results into them.
 	run(now time.Time, act action, transactions []transaction) error
 
 	setPlan(now time.Time, key, plan string, ttl time.Duration) error
@@ -33,6 +33,12 @@ type Store struct {
 	refusals *refusalCache
 }
 
+// draft has room for the transaction of a usual request, which then takes one allocation.
+type draft struct {
+	transactions [1]transaction
+	checks       [2]check // a quota and a rate
+}
+
 // Decide charges a request to all of its layers, or refuses it.
 func (s *Store) Decide(now time.Time, req Request) (Decision, error) {
 	cached, mustRefresh := s.refusals.get(now, req)
@@ -42,18 +48,25 @@ func (s *Store) Decide(now time.Time, req Request) (Decision, error) {
 	if mustRefresh {
 		defer s.refusals.remove(req, cached) // unless a new refusal has replaced it
 	}
-	transactions := []transaction{{plan: req.Plan, checks: s.keys.checks(now, req)}}
-	if len(transactions[0].checks) == 0 {
+	keys, room := keyWriter{keyspace: s.keys}, new(draft)
+	tx := &room.transactions[0]
+	tx.plan, tx.checks = req.Plan, keys.appendChecks(room.checks[:0], now, &req)
+	if len(tx.checks) == 0 {
 		return Decision{Plan: req.Plan}, nil
 	}
 	began := time.Now()
-	if err := s.backend.run(now, actDecide, transactions); err != nil {
+	if err := s.backend.run(now, actDecide, room.transactions[:]); err != nil {
 		return Decision{}, err
 	}
-	d := s.decision(now, &transactions[0])
+	d := s.decision(now, tx)
 	if d.Refused && s.refusals.applies(req) {
+		// The cache must not keep the caller's memory alive.
+		req.Matches = slices.Clone(req.Matches)
+		for i := range tx.checks {
+			tx.checks[i].Match = &req.Matches[tx.checks[i].position]
+		}
 		// Redis measured the wait later than now, and the cached copy must not understate it.
-		s.refusals.put(now, d.ResetAt, req, s.decision(now.Add(time.Since(began)), &transactions[0]))
+		s.refusals.put(now, d.ResetAt, req, s.decision(now.Add(time.Since(began)), tx))
 	}
 	return d, nil
 }
@@ -83,11 +96,12 @@ const maxGuesses = 8
 // each likely value, of which one runs at most. If none does, the decision's
 // Plan is empty and nothing was charged. Either way it returns what the key held.
 func (s *Store) DecideByCachedPlan(now time.Time, policy *Policy, req Request, hint Hint) (d Decision, cached string, err error) {
-	var transactions []transaction
-	tx := s.keys.planTransaction(req.User)
+	keys, room := keyWriter{keyspace: s.keys}, new(draft)
+	transactions, checks, tx := room.transactions[:0], room.checks[:0], keys.planTransaction(req.User)
 	guess := func(cached, plan string) {
 		req.Plan = policy.Plan(plan)
-		tx.expected, tx.plan, tx.checks = cached, req.Plan, s.keys.checks(now, req)
+		checks = keys.appendChecks(checks[len(checks):], now, &req)
+		tx.expected, tx.plan, tx.checks = cached, req.Plan, checks
 		transactions = append(transactions, tx)
 	}
 	if hint.Otherwise != "" && hint.Cached == "" {
@@ -134,8 +148,8 @@ func (s *Store) DropPlan(user string) error {
 	return s.backend.dropPlan(s.keys.plan(user))
 }
 
-// Local returns the memory store that counts while Redis is out. It holds
-// the counts and locks that Redis last gave. A memory store has none.
+// Local returns the memory store that counts while Redis is out. It holds the counts
+// and locks that Redis last gave. It is nil for a memory store, and with NoFallback.
 func (s *Store) Local() *Store { return s.local }
 
 // Start connects in the background.

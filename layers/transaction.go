@@ -5,30 +5,27 @@ import "time"
 // strikeMemory is how long after a lock's end the next lock is still a longer one.
 const strikeMemory = 10 * time.Minute
 
-// check asks whether one counter has room for a request. Every request makes
-// several, so the flags stand together, where they take the least memory.
+// check is one counter of one request: what the backend is to do with it, and
+// what it found. The flags stand together, where they take the least memory.
 type check struct {
 	*Match
 	// The keys. lock is empty where there is no cooldown, and strikes where it does not escalate.
 	counter, lock, strikes string
+	slot                   string // the same for keys that one script may touch
 
-	position int    // among the request's checks
-	slot     string // the same for keys that one script may touch
-	limit    int64
-	ttl      time.Duration // of the counter, if this request creates it
-	// maxWait caps the expiry of the counter and the lock, unless it is zero.
-	maxWait time.Duration
-	// periodEnd is when a calendar moves on to the next counter. Where it is
-	// zero, the count starts afresh when the key expires.
-	periodEnd time.Time
+	limit int64
+	// amount is what the request adds to the count. In an adjustment it may be negative.
+	amount int64
+	ttl    time.Duration // of the counter, if this request creates it
+	// period is that of a calendar's counter. Where it is nil, the count starts afresh when the key expires.
+	period *period
 	// chargedAt is the time of the charge by a window's own clock. Before the
 	// decision, it is where the clock of a new window starts.
 	chargedAt int64
 
+	position        int16 // of its match, among the request's
 	sliding, byUser bool
 	countOnly       bool // the check counts, but never refuses
-	// givenBack keeps a charge from being given back twice.
-	givenBack bool
 
 	// The backend fills these in.
 	refused bool
@@ -38,12 +35,12 @@ type check struct {
 	lockLeft time.Duration
 }
 
-func (c *check) overLimit() bool { return c.used+c.Cost > c.ceiling() }
+func (c *check) overLimit() bool { return c.used+c.amount > c.ceiling() }
 
-// noteCharge updates what the backend found, for a request that was charged
-// after so many identical ones.
-func (c *check) noteCharge(earlier int64) {
-	c.used += (earlier + 1) * c.Cost
+// noteCharge adds the request's charge to the count that the backend found. Identical
+// requests of a batch share one result, so it also adds those that came before this one.
+func (c *check) noteCharge(identicalBefore int64) {
+	c.used += (identicalBefore + 1) * c.amount
 	if c.sliding {
 		c.timeLeft = c.Window
 	}
@@ -57,7 +54,7 @@ func (c *check) ceiling() int64 {
 	return c.limit
 }
 
-// enforcement is how binding a rule, and so its refusal, is. decide.lua has the same numbers.
+// enforcement is how binding a rule, and so its refusal, is. redis_decide.lua has the same numbers.
 type enforcement byte
 
 const (
@@ -75,12 +72,12 @@ func (r *Rule) enforcement() enforcement {
 
 // isCharged is the rule for what a request is charged to, given its strongest
 // refusal. An enforced refusal charges nothing. A shadow refusal skips only
-// the shadow counters. charge in decide.lua has the same rule.
+// the shadow counters. charge in redis_decide.lua has the same rule.
 func (r *Rule) isCharged(strongestRefusal enforcement) bool {
 	return strongestRefusal < r.enforcement()
 }
 
-// action is what a backend does with a transaction's checks. decide.lua has the same numbers.
+// action is what a backend does with a transaction's checks. redis_decide.lua has the same numbers.
 type action byte
 
 const (
@@ -88,8 +85,9 @@ const (
 	actDecide action = iota
 	// actRead only reads the counts.
 	actRead
-	// actGiveBack takes a charge off counters that still exist, down to zero.
-	actGiveBack
+	// actAdjust adds each check's amount whatever the limit. A negative one comes
+	// off a counter that still exists, down to zero.
+	actAdjust
 	// actReset deletes the keys.
 	actReset
 )

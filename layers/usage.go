@@ -18,8 +18,8 @@ func (s *Store) Usage(now time.Time, req Request) ([]Status, error) {
 
 // Reset deletes the counters and locks that the request would meet.
 func (s *Store) Reset(now time.Time, req Request) error {
+	s.refusals.clear()
 	if s.local != nil {
-		s.refusals.clear()
 		_ = s.local.Reset(now, req) // memory does not fail
 	}
 	return s.runChecks(now, actReset, s.keys.checks(now, req))
@@ -27,7 +27,8 @@ func (s *Store) Reset(now time.Time, req Request) error {
 
 // CachedPlan returns what uplan:{user} holds, or "".
 func (s *Store) CachedPlan(now time.Time, user string) (string, error) {
-	transactions := []transaction{s.keys.planTransaction(user)}
+	keys := keyWriter{keyspace: s.keys}
+	transactions := []transaction{keys.planTransaction(user)}
 	err := s.backend.run(now, actRead, transactions)
 	return transactions[0].found, err
 }

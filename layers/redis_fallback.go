@@ -3,7 +3,7 @@ package layers
 import "time"
 
 // fallback is the memory store that counts while Redis is out. It follows the
-// counts and locks that Redis gives, so that an outage starts from them.
+// counts and locks that Redis gives, so that an outage starts from them. A nil one keeps nothing.
 type fallback struct {
 	*memory
 	// rememberedAt says when counters were last written, in Unix nanoseconds,
@@ -11,11 +11,14 @@ type fallback struct {
 	rememberedAt *table[int64]
 }
 
-func newFallback() fallback { return fallback{newMemory(), newTable[int64](maxWaiting)} }
+func newFallback() *fallback { return &fallback{newMemory(), newTable[int64](maxWaiting)} }
 
 // remember takes in the results of a batch. Its callers cannot, since they wake
 // in any order and would leave an older count last.
-func (f fallback) remember(runs []scriptRun, sentAt time.Time, mayOverlap bool) {
+func (f *fallback) remember(runs []scriptRun, sentAt time.Time, mayOverlap bool) {
+	if f == nil {
+		return
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	answeredAt := time.Now()
@@ -38,7 +41,7 @@ func (f fallback) remember(runs []scriptRun, sentAt time.Time, mayOverlap bool) 
 
 // hasLaterResult orders batches that were in flight together. Redis may have run
 // them in any order, and the later one has a lock or the higher count.
-func (f fallback) hasLaterResult(now, sentAt time.Time, c *check) bool {
+func (f *fallback) hasLaterResult(now, sentAt time.Time, c *check) bool {
 	if at, _ := f.rememberedAt.get(sentAt, c.counter); at < sentAt.UnixNano() {
 		return false
 	}
@@ -47,7 +50,10 @@ func (f fallback) hasLaterResult(now, sentAt time.Time, c *check) bool {
 	return known.lockLeft > 0 || c.lockLeft == 0 && known.used >= c.used
 }
 
-func (f fallback) overwrite(now time.Time, checks []check) {
+func (f *fallback) overwrite(now time.Time, checks []check) {
+	if f == nil {
+		return
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for i := range checks {

@@ -1,6 +1,6 @@
 -- Runs a batch of transactions, one after another. memory.go does the same in Go.
 --
--- ARGV[1] holds the transactions as script.go packs them, and KEYS their keys, in
+-- ARGV[1] holds the transactions as redis_script.go packs them, and KEYS their keys, in
 -- the order in which they are read here. A transaction's shape is all of it but the
 -- keys: its action, its plan and its checks' numbers. Most transactions of a batch
 -- share a few shapes, and each is sent once. Identical requests share one transaction.
@@ -12,7 +12,7 @@
 -- A check, c, has its shape's numbers (see read_shape) and its keys: counter, lock and
 -- strikes. An action fills in used, left and lock_left. Times are in milliseconds.
 
-local DECIDE, READ, GIVE_BACK, RESET = 0, 1, 2, 3
+local DECIDE, READ, ADJUST, RESET = 0, 1, 2, 3
 local LARGEST = 4e15
 local STRIKE_MEMORY = 10 * 60 * 1000
 local call, find, format, sub, type, KEYS = redis.call, string.find, string.format, string.sub, type, KEYS
@@ -81,7 +81,7 @@ local plain = {}
 function plain.read(c)
   local used = count(c.counter)
   c.used = used or 0
-  c.left = used and time_left(c.counter, c.ttl, c.max_wait) or c.ttl
+  c.left = used and time_left(c.counter, c.ttl, c.longest_count) or c.ttl
 end
 
 function plain.add(c, amount)
@@ -94,7 +94,7 @@ end
 
 function plain.give_back(c)
   if c.used > 0 then
-    update(c.counter, math.max(0, c.used - c.cost))
+    update(c.counter, math.max(0, c.used + c.amount))
   end
 end
 
@@ -105,12 +105,12 @@ local calendar = { add = plain.add, give_back = plain.give_back }
 
 function calendar.read(c)
   c.used = count(c.counter) or 0
-  if c.used + c.cost > c.limit then
+  if c.used + c.amount > c.limit then
     plain.read(c)
   end
 end
 
--- Sliding windows, as window.go explains them. The value is a head (a version, the
+-- Sliding windows, as memory_window.go explains them. The value is a head (a version, the
 -- expiry, the time that the newest group opened, and the total) and the groups,
 -- oldest first (the time of the last request, and the count).
 
@@ -157,7 +157,7 @@ function sliding.read(c)
   c.used, c.groups, c.now, c.expires_at, c.opened_at = total, sub(value, at), now, expires_at, opened_at
 
   -- The time left is until this request would fit or, if it fits now, until nothing counts.
-  local target = total + c.cost > c.limit and c.limit - c.cost or 0
+  local target = total + c.amount > c.limit and c.limit - c.amount or 0
   while at < #value and total > target and target >= 0 do
     local last, amount = unpack_struct(GROUP, value, at)
     c.left, total, at = last + c.ttl - now, total - amount, at + GROUP_SIZE
@@ -194,10 +194,10 @@ function sliding.give_back(c)
   for at = 1, #c.groups, GROUP_SIZE do
     local last, amount = unpack_struct(GROUP, c.groups, at)
     if last >= c.charged_at then
-      if amount >= c.cost then
-        c.groups = sub(c.groups, 1, at - 1) .. pack_struct(GROUP, last, amount - c.cost) .. sub(c.groups, at + GROUP_SIZE)
-        save_window(c, c.used - c.cost)
-        if c.used - c.cost < c.limit then
+      if amount + c.amount >= 0 then
+        c.groups = sub(c.groups, 1, at - 1) .. pack_struct(GROUP, last, amount + c.amount) .. sub(c.groups, at + GROUP_SIZE)
+        save_window(c, c.used + c.amount)
+        if c.used + c.amount < c.limit then
           unlock(c)
         end
       end
@@ -212,7 +212,7 @@ local actions = {}
 
 local function read(c)
   c.kind.read(c)
-  c.lock_left = c.lock and values[c.lock] and math.max(1, time_left(c.lock, c.cooldown, c.max_wait)) or 0
+  c.lock_left = c.lock and values[c.lock] and math.max(1, time_left(c.lock, c.cooldown, c.longest_lock)) or 0
 end
 
 local function lock_out(c)
@@ -233,14 +233,18 @@ actions[READ] = read
 
 actions[DECIDE] = function(c)
   read(c)
-  if c.lock and c.lock_left == 0 and c.used + c.cost > c.limit then
+  if c.lock and c.lock_left == 0 and c.used + c.amount > c.limit then
     lock_out(c)
   end
 end
 
-actions[GIVE_BACK] = function(c)
+actions[ADJUST] = function(c)
   c.kind.read(c)
-  c.kind.give_back(c)
+  if c.amount > 0 then
+    c.kind.add(c, c.amount)
+  else
+    c.kind.give_back(c)
+  end
   read(c)
 end
 
@@ -263,8 +267,8 @@ local function read_shape()
     unpack_struct('<BBBI4c0B', packed, position)
   for i = 1, check_count do
     local c, kind = { now = 0 }, nil
-    kind, c.enforcement, c.limit, c.cost, c.ttl, c.max_wait, c.cooldown, c.escalation, c.max_cooldown, c.charged_at, position =
-      unpack_struct('<BBdddddddd', packed, position)
+    kind, c.enforcement, c.limit, c.amount, c.ttl, c.longest_count, c.charged_at,
+      c.cooldown, c.escalation, c.max_cooldown, c.longest_lock, position = unpack_struct('<BBddddddddd', packed, position)
     c.kind, shape[i] = KINDS[kind], c
   end
   return shape
@@ -324,13 +328,13 @@ local function charge(shape, strongest_refusal, requests)
     -- An enforced refusal charges nothing. A shadow refusal skips only the shadow counters.
     c.is_charged = strongest_refusal < c.enforcement
     if c.is_charged and requests > 1 then
-      requests = math.min(requests, math.floor((c.limit - c.used) / c.cost))
+      requests = math.min(requests, math.floor((c.limit - c.used) / c.amount))
     end
   end
   for i = 1, #shape do
     local c = shape[i]
     if c.is_charged then
-      c.kind.add(c, requests * c.cost)
+      c.kind.add(c, requests * c.amount)
     end
   end
   return requests
@@ -344,7 +348,7 @@ local function answer_run(shape, requests)
     local c = shape[i]
     act(c)
     report(c)
-    if (c.lock_left > 0 or c.used + c.cost > c.limit) and c.enforcement > strongest_refusal then
+    if (c.lock_left > 0 or c.used + c.amount > c.limit) and c.enforcement > strongest_refusal then
       strongest_refusal = c.enforcement
     end
   end

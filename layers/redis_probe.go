@@ -48,7 +48,7 @@ func (r *redisBackend) probe(ctx context.Context, limit silence.Limit) error {
 	var calls []*call
 	for _, slot := range slots {
 		for _, act := range []action{actDecide, actReset} {
-			counter := check{Match: &Match{Rule: new(Rule), Cost: 1}, counter: r.probeKey(slot), countOnly: true, ttl: time.Second}
+			counter := check{Match: &Match{Rule: new(Rule)}, amount: 1, counter: r.probeKey(slot), countOnly: true, ttl: time.Second}
 			tx := transaction{planKey: r.opts.KeyPrefix + "uplan:rl:probe" + slot, checks: []check{counter}}
 			calls = append(calls, &call{action: act, slot: slot, transactions: []transaction{tx}})
 		}

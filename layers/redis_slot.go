@@ -10,14 +10,14 @@ const slotCount = 16384
 
 // userInCluster puts a user's keys in the slot of planKey. That key can have no
 // hash tag of ours, since the webhook deletes it by its plain name.
-func userInCluster(id, planKey string) owner {
+func userInCluster(id, planKey string) keyOwner {
 	if !strings.Contains(planKey, "}") {
 		tag := "{" + planKey + "}"
-		return owner{tag, tag}
+		return keyOwner{tag, tag}
 	}
 	// A tag ends at the first brace, so this one is a number with the same slot.
 	tag := "{" + tagsBySlot()[slotOf(planKey)] + "}"
-	return owner{tag + id, tag}
+	return keyOwner{tag + id, tag}
 }
 
 var tagsBySlot = sync.OnceValue(func() []string {

@@ -59,11 +59,13 @@ func (b clusterBackend) giveBackUnlessCharged(now time.Time, step transaction, s
 	var overcharged []check
 	for c := range step.chargedChecks {
 		if !c.isCharged(strongestRefusal) {
-			overcharged = append(overcharged, *c)
-			c.used -= c.Cost
+			back := *c
+			back.amount = -c.amount
+			overcharged = append(overcharged, back)
+			c.used -= c.amount
 		}
 	}
-	if overcharged == nil || b.redisBackend.run(now, actGiveBack, []transaction{{checks: overcharged}}) == nil {
+	if overcharged == nil || b.redisBackend.run(now, actAdjust, []transaction{{checks: overcharged}}) == nil {
 		return
 	}
 	// The fallback will count this request, so it must not start from a count that includes it.

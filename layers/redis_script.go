@@ -10,12 +10,12 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-//go:embed decide.lua
+//go:embed redis_decide.lua
 var scriptSource string
 
 var scriptHash = redis.NewScript(scriptSource).Hash()
 
-// counterKind is how a check's key is read and written. decide.lua has the same numbers.
+// counterKind is how a check's key is read and written. redis_decide.lua has the same numbers.
 type counterKind byte
 
 const (
@@ -28,13 +28,13 @@ func (c *check) kind() counterKind {
 	switch {
 	case c.sliding:
 		return slidingCounter
-	case !c.periodEnd.IsZero():
+	case c.period != nil:
 		return calendarCounter
 	}
 	return plainCounter
 }
 
-// scriptArgs packs calls for decide.lua. Numbers travel in one binary
+// scriptArgs packs calls for redis_decide.lua. Numbers travel in one binary
 // argument, since every argument and every tonumber costs Redis time.
 func scriptArgs(calls []*call) []any {
 	args := append(make([]any, 0, 4+4*len(calls)), "evalsha", scriptHash, 0)
@@ -69,13 +69,13 @@ func (tx *transaction) appendShape(shape []byte, act action, clockStart int64) [
 	shape = append(append(shape, tx.expected...), byte(len(tx.checks)))
 	for i := range tx.checks {
 		c, chargedAt := &tx.checks[i], clockStart
-		if act == actGiveBack {
+		if act == actAdjust && c.amount < 0 {
 			chargedAt = c.chargedAt
 		}
 		shape = append(shape, byte(c.kind()), byte(c.enforcement()))
 		for _, n := range [...]float64{
-			float64(c.ceiling()), float64(c.Cost), float64(millis(c.ttl)), float64(millis(c.maxWait)),
-			float64(millis(c.Cooldown)), c.Escalation, float64(millis(c.MaxCooldown)), float64(chargedAt),
+			float64(c.ceiling()), float64(c.amount), float64(millis(c.ttl)), float64(millis(c.longestCount())), float64(chargedAt),
+			float64(millis(c.Cooldown)), c.Escalation, float64(millis(c.MaxCooldown)), float64(millis(c.longestLock())),
 		} {
 			shape = binary.LittleEndian.AppendUint64(shape, math.Float64bits(n))
 		}

@@ -16,7 +16,7 @@ import (
 // read from the time left until the key expires. It starts at a random number,
 // so a time also tells one life of a key from the next.
 //
-// decide.lua has the same algorithm. All times are in milliseconds.
+// redis_decide.lua has the same algorithm. All times are in milliseconds.
 const groupsInWindow = 16
 
 // newClockStart returns a random hour. The range leaves a clock ages to run

@@ -6,7 +6,7 @@ import (
 )
 
 // counters holds the counts, windows and locks of one kind of client. Its
-// methods are the functions of decide.lua, and fill in the check that they get.
+// methods are the functions of redis_decide.lua, and fill in the check that they get.
 type counters struct {
 	counts  *table[int64] // locks and strikes too
 	windows *table[string]
@@ -33,16 +33,16 @@ func (cs counters) read(now time.Time, c *check) {
 		w.load(cs.windows, now, c)
 		c.used, c.timeLeft = w.total(), w.timeUntil(0)
 		if c.overLimit() {
-			c.timeLeft = w.timeUntil(c.ceiling() - c.Cost)
+			c.timeLeft = w.timeUntil(c.ceiling() - c.amount)
 		}
 	} else {
-		c.used, c.timeLeft = cs.get(now, c.counter, c.maxWait)
+		c.used, c.timeLeft = cs.get(now, c.counter, c.longestCount())
 		if c.timeLeft == 0 {
 			c.timeLeft = c.ttl
 		}
 	}
 	if c.lock != "" {
-		_, c.lockLeft = cs.get(now, c.lock, c.maxWait)
+		_, c.lockLeft = cs.get(now, c.lock, c.longestLock())
 	}
 }
 
@@ -73,27 +73,36 @@ func (cs counters) charge(now time.Time, c *check) {
 	}
 	var w window
 	w.load(cs.windows, now, c)
-	w.add(c.Cost)
+	w.add(c.amount)
 	w.save(cs.windows, now, c)
 	c.chargedAt = w.now
+}
+
+func (cs counters) adjust(now time.Time, c *check) {
+	if c.amount > 0 {
+		cs.read(now, c)
+		cs.charge(now, c)
+	} else {
+		cs.giveBack(now, c)
+	}
+	cs.read(now, c)
 }
 
 func (cs counters) giveBack(now time.Time, c *check) {
 	if !c.sliding {
 		if used, left := cs.counts.get(now, c.counter); used > 0 {
-			cs.counts.set(now, c.counter, max(0, used-c.Cost), left)
+			cs.counts.set(now, c.counter, max(0, used+c.amount), left)
 		}
-	} else {
-		var w window
-		w.load(cs.windows, now, c)
-		if w.giveBack(c.chargedAt, c.Cost) {
-			w.save(cs.windows, now, c)
-			if w.total() < c.limit {
-				cs.unlock(now, c)
-			}
+		return
+	}
+	var w window
+	w.load(cs.windows, now, c)
+	if w.giveBack(c.chargedAt, -c.amount) {
+		w.save(cs.windows, now, c)
+		if w.total() < c.limit {
+			cs.unlock(now, c)
 		}
 	}
-	cs.read(now, c)
 }
 
 // unlock removes a lock and its strike, where the charge that caused them has been given back.
