@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
 	"go.uber.org/zap"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/audit"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/caddyinfo"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/reload"
@@ -90,7 +91,8 @@ type loadedHook struct{ app *App }
 
 func (h loadedHook) Handle(context.Context, caddy.Event) error {
 	for _, l := range h.app.limiters {
-		l.TakeOver(h.app.ctx, h.app.log)
+		l.TakeOver(h.app.log)
+		audit.Watch(h.app.ctx, l)
 	}
 	return nil
 }

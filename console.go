@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/admin"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/adminview"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/caddyinfo"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/reload"
@@ -97,7 +98,7 @@ func (c *Console) provision(ctx caddy.Context, name string) error {
 		return err
 	}
 	return app.withLimiter(ctx, name, func(l *limiter.Limiter) error {
-		view, err := l.AdminView()
+		view, err := adminview.New(l, &app.resources)
 		c.console = admin.New(view, gate, ctx.Logger().With(zap.String("limiter", name)))
 		return err
 	})

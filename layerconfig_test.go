@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/audit"
 )
 
 // siteOf puts settings in a site. In them, | is a line break.
@@ -191,8 +193,8 @@ func warningsOf(t *testing.T, settings string) []string {
 		}
 	})
 	limiter := app.limiters[defaultName]
-	limiter.CheckConfiguration()
-	return limiter.Warnings()
+	audit.Configuration(limiter)
+	return audit.Warnings(limiter)
 }
 
 func TestTheLoadWarnsOfPlansThatNobodyCanHave(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -169,9 +170,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		return next.ServeHTTP(w, r)
 	}
 
-	evaluation.Identify(r)
+	evaluation.Identify(time.Now(), r)
 
-	switch evaluation.Decide(r) {
+	switch evaluation.Decide(time.Now(), r) {
 	case limiter.Refused:
 		return h.responder.Refuse(w, r, evaluation.Status(), evaluation.RetryAfter())
 	case limiter.Unavailable:

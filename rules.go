@@ -50,12 +50,9 @@ func (h *Handler) ruleSet(ctx caddy.Context, errs *setting.Errors) *limiter.Rule
 	}
 	b.warnOfUnusedPaths()
 	b.warnOfMissingPlans()
-	refunds, err := setting.ParseStatuses(h.Refunds...)
-	errs.Check("refund", err)
 	return &limiter.RuleSet{
 		Layers:          b.layers,
 		InternalSecrets: b.internalSecrets(),
-		Refunds:         refunds,
 		Events:          new(orZero(h.Events)).resolve(errs, h.Postgres != ""),
 		UserFrom:        h.UserFrom,
 		UsagePath:       h.UsagePath,
@@ -64,11 +61,13 @@ func (h *Handler) ruleSet(ctx caddy.Context, errs *setting.Errors) *limiter.Rule
 	}
 }
 
+var byUser = []string{string(limiter.PartUser)}
+
 type ruleBuilder struct {
 	h        *Handler
 	ctx      caddy.Context
 	errs     *setting.Errors
-	layers   []*limiter.Layer
+	layers   []*limiter.HandlerLayer
 	warnings []string
 }
 
@@ -78,10 +77,11 @@ func (b *ruleBuilder) addQuota(name layers.Layer, q *Quota, paths, exempt layers
 	}
 	b.needUsers(string(name))
 	zone := cmp.Or(q.Timezone, orZero(b.h.Daily).Timezone, setting.DefaultZone)
-	b.add(&layers.Rule{
+	layer := b.add(&layers.Rule{
 		Layer: name, Prefixes: paths, Exempt: exempt, Costs: b.costs(),
 		Zone: setting.Read(b.errs, string(name)+": timezone", zone, setting.ParseZone),
-	}, &Layer{Limits: q.Limits, Skip: q.Skip, Message: q.Message, Shadow: q.Shadow})
+	}, &Layer{Key: byUser, Limits: q.Limits, Skip: q.Skip, Message: q.Message, Shadow: q.Shadow})
+	layer.Refund = b.statuses("refund", b.h.Refunds)
 }
 
 func (b *ruleBuilder) addBurst(s *Burst, paths layers.Prefixes) {
@@ -89,12 +89,14 @@ func (b *ruleBuilder) addBurst(s *Burst, paths layers.Prefixes) {
 		return
 	}
 	b.errs.Check("burst: key", setting.CheckChoice(s.Key, burstKeyChoices))
-	rule := &layers.Rule{Layer: layers.Burst, Prefixes: paths, PerUser: s.Key == "user", Window: defaultWindow, Cooldown: defaultCooldown}
-	if rule.PerUser {
+	rule := &layers.Rule{Layer: layers.Burst, Prefixes: paths, Window: defaultWindow, Cooldown: defaultCooldown}
+	var key []string
+	if s.Key == "user" {
+		key = byUser
 		b.needUsers("burst: key user")
 	}
 	b.add(rule, &Layer{
-		Limits: s.Limits, Window: s.Window, Cooldown: s.Cooldown, Escalate: s.Escalate, Skip: s.Skip,
+		Key: key, Limits: s.Limits, Window: s.Window, Cooldown: s.Cooldown, Escalate: s.Escalate, Skip: s.Skip,
 		IPv4Prefix: s.IPv4Prefix, IPv6Prefix: s.IPv6Prefix, Message: s.Message, Shadow: s.Shadow,
 	})
 	b.warnOfShortCooldown(s, rule)
@@ -118,13 +120,7 @@ func (b *ruleBuilder) addOwn(name string, s *Layer) {
 	b.errs.Check("layers", checkLayerName(name))
 	b.errs.Check(label, s.validate())
 	layer := b.add(&layers.Rule{Layer: layers.Layer(name), CustomModel: &limiter.OwnLayerModel}, s)
-	layer.ByMatchers, layer.Match = true, b.matchers(label+": match", s.Match)
-
-	layer.Key.Parts, _ = limiter.ParseParts(s.Key) // validate has reported any error
-	if len(s.Key) == 0 {
-		layer.Key.Parts, _ = limiter.ParseParts([]string{string(limiter.PartIP)})
-	}
-	layer.PerUser = layer.Key.IsOnly(limiter.PartUser, limiter.PartAPIKey)
+	layer.Own, layer.Match = true, b.matchers(label+": match", s.Match)
 	err := b.h.checkKeySources(s)
 	if err != nil && s.KeyLocation != "" {
 		err = fmt.Errorf("%w, at %s", err, s.KeyLocation)
@@ -134,9 +130,9 @@ func (b *ruleBuilder) addOwn(name string, s *Layer) {
 }
 
 // add applies the settings that layers have in common, on top of the rule's and its model's defaults.
-func (b *ruleBuilder) add(rule *layers.Rule, s *Layer) *limiter.Layer {
+func (b *ruleBuilder) add(rule *layers.Rule, s *Layer) *limiter.HandlerLayer {
 	check := func(name string, err error) { b.errs.Check(string(rule.Layer)+": "+name, err) }
-	layer := &limiter.Layer{Rule: rule, Skip: b.matchers(string(rule.Layer)+": skip", s.Skip)}
+	layer := &limiter.HandlerLayer{Rule: rule, Skip: b.matchers(string(rule.Layer)+": skip", s.Skip)}
 	var err error
 	rule.Limits, err = mergeLimits(rule.Model(), s.Limits)
 	check("limit", err)
@@ -150,12 +146,12 @@ func (b *ruleBuilder) add(rule *layers.Rule, s *Layer) *limiter.Layer {
 	b.errs.Check(string(rule.Layer), s.Escalate.check(rule.Cooldown))
 	rule.Escalation, rule.MaxCooldown = orZero(s.Escalate).Factor, time.Duration(orZero(s.Escalate).Max)
 
+	layer.Key.Parts, _ = limiter.ParseParts(s.Key) // validate has reported any error
 	check("ipv4_prefix", setting.CheckBits(s.IPv4Prefix, 32))
 	check("ipv6_prefix", setting.CheckBits(s.IPv6Prefix, 128))
 	layer.Key.IPv4Bits, layer.Key.IPv6Bits = orZero(s.IPv4Prefix), orZero(s.IPv6Prefix)
 
-	layer.Count, err = setting.ParseStatuses(s.Count...)
-	check("count", err)
+	layer.Count = b.statuses(string(rule.Layer)+": count", s.Count)
 	if len(layer.Count) > 0 {
 		rule.StaysCounted = layer.Count.Contain
 	}
@@ -182,6 +178,12 @@ func (b *ruleBuilder) matchers(name string, raw caddyhttp.RawMatcherSets) matche
 	sets, err := matcher.Load(b.ctx, raw)
 	b.errs.Check(name, err)
 	return sets
+}
+
+func (b *ruleBuilder) statuses(name string, words []string) setting.Statuses {
+	statuses, err := setting.ParseStatuses(words...)
+	b.errs.Check(name, err)
+	return statuses
 }
 
 func (b *ruleBuilder) prefixes(name string, words, defaults []string) layers.Prefixes {

@@ -76,7 +76,7 @@ func (b *ruleBuilder) warnOfShortCooldown(s *Burst, rule *layers.Rule) {
 
 var registrationPattern = regexp.MustCompile(`(?i)regist|sign.?up|cadastr`)
 
-func (b *ruleBuilder) warnOfUncountedRegistration(layer *limiter.Layer) {
+func (b *ruleBuilder) warnOfUncountedRegistration(layer *limiter.HandlerLayer) {
 	usualPath := layers.ReadPath(&url.URL{Path: "/api/auth/register"})
 	coversIt := layer.Prefixes.Cover(usualPath) || slices.ContainsFunc(layer.Prefixes.List(), registrationPattern.MatchString)
 	if len(layer.Count) > 0 && !layer.Count.Contain(201) && coversIt && !registrationPattern.MatchString(layer.Skip.String()) {
@@ -85,14 +85,13 @@ func (b *ruleBuilder) warnOfUncountedRegistration(layer *limiter.Layer) {
 	}
 }
 
-func (b *ruleBuilder) warnOfOwnLayer(layer *limiter.Layer) {
+func (b *ruleBuilder) warnOfOwnLayer(layer *limiter.HandlerLayer) {
 	key := layer.Key
-	byUser := key.Has(limiter.PartUser) || key.Has(limiter.PartAPIKey)
 	switch {
 	case !b.h.findsUsers() && namesUsersPlan(layer):
 		b.warn("layer %s: it has limits by plan, but nothing says who users are, so every client is anonymous; "+
 			"add `jwt` or `api_key`, or `user_from`", layer.Layer)
-	case !byUser && sharesCounterAcrossLimits(layer):
+	case !layer.CountsUsers() && sharesCounterAcrossLimits(layer):
 		b.warn("layer %s: it has limits by plan, but its counter is not the user's, so clients of different plans spend each other's "+
 			"allowance; add `user` to its key, or give it one limit", layer.Layer)
 	}
@@ -102,7 +101,7 @@ func (b *ruleBuilder) warnOfOwnLayer(layer *limiter.Layer) {
 	}
 }
 
-func namesUsersPlan(layer *limiter.Layer) bool {
+func namesUsersPlan(layer *limiter.HandlerLayer) bool {
 	for plan := range layer.Limits {
 		if plan != layers.AnyPlan && plan != layers.Anon {
 			return true
@@ -113,7 +112,7 @@ func namesUsersPlan(layer *limiter.Layer) bool {
 
 // sharesCounterAcrossLimits reports whether plans with different limits spend from one counter.
 // It ignores plans that spend nothing: those with a limit of 0, and unlimited ones unless the key is a body's field.
-func sharesCounterAcrossLimits(layer *limiter.Layer) bool {
+func sharesCounterAcrossLimits(layer *limiter.HandlerLayer) bool {
 	different := map[int64]bool{}
 	for _, limit := range layer.Limits {
 		isExempt := limit == layers.Unlimited && !layer.Key.Has(limiter.PartBody)

@@ -137,7 +137,7 @@ func nothingToLift(s standing) (string, error) {
 }
 
 func dropCachedPlan(r *request, c client) (string, error) {
-	cached, _ := r.live.CachedPlan(c.User) // if the store is out, the drop fails too
+	cached, _ := r.live.CachedPlan(r.now, c.User) // if the store is out, the drop fails too
 	switch err := r.limiter.DropPlan(c.User); {
 	case err != nil:
 		return "", storeProblem(err)

@@ -126,10 +126,10 @@ func (r *request) standingOf(c client) (s standing) {
 		}
 	}
 
-	s.Standing = r.live.Standing(live.Client(c))
+	s.Standing = r.live.Standing(r.now, live.Client(c))
 	if s.Plan == "" && history != nil && s.historyFault == nil {
 		c.LastPlan, s.historyFault = history.LastPlan(ctx, c.User, r.setup.Zone)
-		s.Standing = r.live.Standing(live.Client(c))
+		s.Standing = r.live.Standing(r.now, live.Client(c))
 	}
 	return s
 }

@@ -18,19 +18,19 @@ type counterKey struct {
 	values []string
 }
 
-func (r *request) ownLayers() []live.Layer {
-	return slices.DeleteFunc(r.live.Layers(), func(l live.Layer) bool { return !l.Own })
+func (r *request) ownLayers() []live.LayerSummary {
+	return slices.DeleteFunc(r.live.Layers(), func(l live.LayerSummary) bool { return !l.Own })
 }
 
-func (r *request) ownLayer(name string) (live.Layer, bool) {
+func (r *request) ownLayer(name string) (live.LayerSummary, bool) {
 	all := r.ownLayers()
-	if i := slices.IndexFunc(all, func(l live.Layer) bool { return l.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(all, func(l live.LayerSummary) bool { return l.Name == name }); i >= 0 {
 		return all[i], true
 	}
-	return live.Layer{}, false
+	return live.LayerSummary{}, false
 }
 
-func layerNames(all []live.Layer) (names []string) {
+func layerNames(all []live.LayerSummary) (names []string) {
 	for _, layer := range all {
 		names = append(names, layer.Name)
 	}
@@ -42,7 +42,7 @@ func (r *request) standingOfKey(key counterKey) (live.Standing, error) {
 		return live.Standing{}, badParameter("layer", "name a layer of your own; this limiter has "+
 			cmp.Or(strings.Join(layerNames(r.ownLayers()), ", "), "none"))
 	}
-	s, err := r.live.StandingOfKey(key.layer, key.values)
+	s, err := r.live.StandingOfKey(r.now, key.layer, key.values)
 	if err != nil {
 		return s, badParameter("values", err.Error())
 	}

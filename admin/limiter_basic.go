@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"time"
+
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 )
@@ -16,7 +18,7 @@ func liveOf(limiter Limiter) live.Limiter {
 	return basicLimiter{limiter}
 }
 
-func (l basicLimiter) Standing(c live.Client) live.Standing {
+func (l basicLimiter) Standing(_ time.Time, c live.Client) live.Standing {
 	read, reset, name := l.UserUsage, l.ResetUser, client(c).name()
 	if c.User == "" {
 		read, reset = l.IPUsage, l.ResetIP
@@ -32,14 +34,14 @@ func (l basicLimiter) Standing(c live.Client) live.Standing {
 	return s
 }
 
-func (basicLimiter) StandingOfKey(string, []string) (live.Standing, error) {
+func (basicLimiter) StandingOfKey(time.Time, string, []string) (live.Standing, error) {
 	return live.Standing{}, nil
 }
-func (basicLimiter) Layers() []live.Layer              { return nil }
-func (basicLimiter) CachedPlan(string) (string, error) { return "", nil }
-func (basicLimiter) Forget(string)                     {}
-func (basicLimiter) Overrides() *overrides.Table       { return nil }
-func (basicLimiter) Warnings() []string                { return []string{} }
+func (basicLimiter) Layers() []live.LayerSummary                  { return nil }
+func (basicLimiter) CachedPlan(time.Time, string) (string, error) { return "", nil }
+func (basicLimiter) Forget(string)                                {}
+func (basicLimiter) Overrides() *overrides.Table                  { return nil }
+func (basicLimiter) Warnings() []string                           { return []string{} }
 
 func (basicLimiter) Diagnose() live.Diagnosis {
 	return live.Diagnosis{Handlers: []live.HandlerActivity{}}

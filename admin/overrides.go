@@ -63,7 +63,7 @@ func (r *request) overrideCaveat(table *overrides.Table, added *overrides.Overri
 			return " It has no effect while " + describeOverride(o) + " stands."
 		}
 	}
-	enforces := func(l live.Layer) bool { return !l.Shadow && (added.Layer == "" || l.Name == added.Layer) }
+	enforces := func(l live.LayerSummary) bool { return !l.Shadow && (added.Layer == "" || l.Name == added.Layer) }
 	if !slices.ContainsFunc(r.live.Layers(), enforces) {
 		return " It applies in shadow only, so it changes what is recorded, and not who is refused."
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/audit"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 )
 
@@ -46,24 +47,33 @@ func Run(out io.Writer, limiters map[string]*limiter.Limiter, sample SampleReque
 	for _, name := range slices.Sorted(maps.Keys(limiters)) {
 		l := limiters[name]
 		fmt.Fprintf(c.out, "Limiter %q\n", name)
-		lines, _ := l.LimitsInForce()
-		for _, line := range lines {
-			c.line("limit", "%s", line)
+		for _, layer := range l.OnePerRule() {
+			c.line("limit", "%s", layer)
 		}
 		c.store(l)
 		c.lookups(l)
 		c.sinks(l)
-		l.PeekOverrides(context.Background())
-		l.CheckConfiguration()
-		l.Inspect(context.Background())
+		peekOverrides(l)
+		audit.Configuration(l)
+		audit.Servers(context.Background(), l)
 		if sample.Path != "" {
 			sample.explain(c, l)
 		}
-		for _, text := range l.Warnings() {
+		for _, text := range audit.Warnings(l) {
 			c.line("warning", "%s", text)
 		}
 	}
 	return c.faults
+}
+
+// peekOverrides loads them without starting the limiter. If it cannot, as
+// before the first migration, the saved ones stand as in an outage.
+func peekOverrides(l *limiter.Limiter) {
+	if l.Overrides != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
+		defer cancel()
+		_ = l.Overrides.Peek(ctx)
+	}
 }
 
 func (c *report) store(l *limiter.Limiter) {
@@ -71,8 +81,7 @@ func (c *report) store(l *limiter.Limiter) {
 		c.line("ok", "store: memory, so each instance counts alone and a restart forgets")
 		return
 	}
-	writesPlans := l.Settings.Subject.Plans.Query != "" &&
-		slices.ContainsFunc(l.RuleSets, func(rules *limiter.RuleSet) bool { return !rules.Policy.WhollyShadow() })
+	writesPlans := l.Settings.Subject.Plans.Query != "" && !l.WhollyShadow()
 	var policies []string
 	works := c.try("redis: the script and its keys", func(ctx context.Context) (err error) {
 		policies, err = l.Store.Inspect(ctx, writesPlans)
@@ -84,9 +93,9 @@ func (c *report) store(l *limiter.Limiter) {
 }
 
 func (c *report) lookups(l *limiter.Limiter) {
-	probes := l.Resolver.Trials()
-	for _, setting := range slices.Sorted(maps.Keys(probes)) {
-		c.try(setting, probes[setting])
+	trials := l.Resolver.Trials()
+	for _, setting := range slices.Sorted(maps.Keys(trials)) {
+		c.try(setting, trials[setting])
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"golang.org/x/net/http/httpguts"
@@ -18,7 +19,6 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/caddyinfo"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/routing"
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
 
@@ -123,10 +123,14 @@ func (s SampleRequest) explain(c *report, l *limiter.Limiter) {
 		// Each handler reads the body anew. The flags have been validated.
 		r, _ := s.request(l.Settings.Subject.APIKey)
 		trace := rules.Place.Follow(asServed(r, rules.Place.Server))
-		preview := l.Preview(trace.Request, rules)
+		preview := l.Preview(time.Now(), trace.Request, rules)
+		if preview.Who.LacksPlanClaim() {
+			l.Warnings.Add("configuration", "plans: claim: this request's token has no "+l.Settings.Subject.Plans.Claim+
+				", so its user has another source's plan or the default one; if it should name a plan, check the claim's name and path")
+		}
 		if !introduced {
 			introduced = true
-			c.line("request", "%s is %s", r.URL.EscapedPath(), s.describeClient(preview))
+			c.line("request", "%s is %s", r.URL.EscapedPath(), s.describeClient(preview, rules))
 			if preview.PlanErr != nil {
 				return
 			}
@@ -142,15 +146,15 @@ func (s SampleRequest) explain(c *report, l *limiter.Limiter) {
 	}
 }
 
-func (s SampleRequest) describeClient(p limiter.Preview) string {
-	switch {
+func (s SampleRequest) describeClient(p limiter.Preview, rules *limiter.RuleSet) string {
+	switch user := p.Who.User; {
 	case p.PlanErr != nil:
-		return fmt.Sprintf("user %q, whose plan cannot be read: %v", p.User, p.PlanErr)
-	case p.PlanGuessed:
-		return fmt.Sprintf("user %q, whose plan cannot be looked up; %s stands in", p.User, p.Plan)
-	case p.User != "":
-		return fmt.Sprintf("user %q, plan %s", p.User, p.Plan)
-	case p.NeedsEarlierHandler:
+		return fmt.Sprintf("user %q, whose plan cannot be read: %v", user, p.PlanErr)
+	case p.Plan.Doubt != limiter.Sure:
+		return fmt.Sprintf("user %q, whose plan cannot be looked up; %s stands in", user, p.Plan.Name)
+	case user != "":
+		return fmt.Sprintf("user %q, plan %s", user, p.Plan.Name)
+	case rules.UserFrom != "":
 		return "anonymous, plan anon, unless an earlier handler sets user_from: check runs no other handler"
 	case s.Key != "" || s.Token != "":
 		return "anonymous, plan anon: its credential leads to no user"
@@ -160,33 +164,38 @@ func (s SampleRequest) describeClient(p limiter.Preview) string {
 
 func explainHandler(rules *limiter.RuleSet, trace routing.Trace, preview limiter.Preview) (lines []string) {
 	if trace.Reached == routing.No {
-		line := "it does not reach the handler " + rules.HandlerName()
+		line := "it does not reach the handler " + rules.Name
 		if trace.AnsweredBy != "" {
 			line += ", since " + trace.AnsweredBy + " answers first"
 		}
 		return []string{line}
 	}
-	if preview.Block != nil {
-		lines = append(lines, explainBlock(preview.Block.ID, rules.Policy.WhollyShadow()))
-	} else if len(preview.Layers) == 0 {
+	if len(preview.Layers) == 0 {
 		lines = append(lines, "no layer applies to this request")
 	}
 	for _, layer := range preview.Layers {
-		line := limiter.LayerName(layer.Rule) + ": " + explainLayer(layer, preview)
-		if trace.Reached == routing.Maybe {
-			line += " (if it reaches the handler " + rules.HandlerName() + ", which depends on a matcher or an answer that check cannot evaluate)"
+		switch {
+		case layer.IsBlocked() && layer.Shadow:
+			lines = append(lines, fmt.Sprintf("blocked (shadow): would only record it, for the override with id %d", layer.Override.ID))
+			continue
+		case layer.IsBlocked():
+			return []string{fmt.Sprintf("blocked: would refuse it, for the override with id %d", layer.Override.ID)}
 		}
-		if layer.Overridden && layer.Status.Counted() {
+		line := layer.Label() + ": " + explainLayer(layer, preview)
+		if trace.Reached == routing.Maybe {
+			line += " (if it reaches the handler " + rules.Name + ", which depends on a matcher or an answer that check cannot evaluate)"
+		}
+		if layer.HasOwnLimit() && layer.Status.Counted() {
 			line += " (an override sets this limit)"
 		}
-		if layer.LacksBody {
+		if trace.Request.ContentLength == 0 && layer.Key.Has(limiter.PartBody) {
 			line += " (of the address's counter, since the request has no body; give one with --data)"
 		}
 		lines = append(lines, line)
 	}
 	for _, layer := range rules.Layers {
 		if doubt := doubtAbout(layer, trace.Request); doubt != "" {
-			lines = append(lines, limiter.LayerName(layer.Rule)+": "+doubt)
+			lines = append(lines, layer.Label()+": "+doubt)
 		}
 	}
 	return lines
@@ -196,7 +205,7 @@ func explainHandler(rules *limiter.RuleSet, trace routing.Trace, preview limiter
 var plainMatchers = []string{"host", "path", "path_regexp", "method", "query", "header", "header_regexp", "client_ip", "remote_ip"}
 
 // doubtAbout says why a layer's matchers may judge a real request otherwise than the sample.
-func doubtAbout(layer *limiter.Layer, r *http.Request) string {
+func doubtAbout(layer *limiter.HandlerLayer, r *http.Request) string {
 	for _, name := range slices.Concat(layer.Match.Names(), layer.Skip.Names()) {
 		switch {
 		case name == "host" && r.Host == "":
@@ -208,21 +217,14 @@ func doubtAbout(layer *limiter.Layer, r *http.Request) string {
 	return ""
 }
 
-func explainBlock(id int64, inShadow bool) string {
-	if inShadow {
-		return fmt.Sprintf("blocked (shadow): would only record it, for the override with id %d", id)
-	}
-	return fmt.Sprintf("blocked: would refuse it, for the override with id %d", id)
-}
-
 func explainLayer(layer limiter.LayerPreview, preview limiter.Preview) string {
 	s := layer.Status
 	switch {
 	case layer.Err != nil:
 		return "would count it, but its counter cannot be read"
-	case !s.Counted() && preview.Plan == layers.Anon && layer.Rule.Model().Quota:
+	case !s.Counted() && preview.Who.User == "" && layer.Owner.Kind == limiter.OwnedByUser:
 		return "would not count it, since it has no user"
-	case !s.Counted() && layer.Overridden:
+	case !s.Counted() && layer.HasOwnLimit():
 		return "would not count it, since an override makes it unlimited"
 	case !s.Counted():
 		return "would not count it, since the plan is unlimited"

@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
@@ -18,108 +19,151 @@ const (
 	Unavailable
 )
 
-// outageWait is the Retry-After of a 503: by then a Redis that is back has been noticed.
-const outageWait = 5 * time.Second
+const (
+	// outageWait is the Retry-After of a 503: by then a Redis that is back has been noticed.
+	outageWait = 5 * time.Second
+	// LongestBlockWait bounds a block's Retry-After, since the block may be lifted at any time.
+	LongestBlockWait = 24 * time.Hour
+)
 
 // Decide charges the request or refuses it, and records the result.
-func (e *Evaluation) Decide(r *http.Request) Outcome {
+func (e *Evaluation) Decide(now time.Time, r *http.Request) Outcome {
+	e.decidedAt = now
 	err := e.decide()
 	e.state.update(e)
 	if err != nil {
-		e.state.reject(outageWait)
+		e.state.reject(e.decidedAt, outageWait)
 		return Unavailable
 	}
 	e.record(r)
 	if e.decision.Refused {
-		e.state.reject(e.decision.ResetAt.Sub(e.now))
+		e.recordShadowUsage()
+		e.state.reject(e.decidedAt, e.decision.ResetAt.Sub(e.decidedAt))
 		return Refused
 	}
 	return Allowed
 }
 
 func (e *Evaluation) decide() error {
-	if e.block != nil {
-		e.refuseBlocked()
+	if m := e.find(func(m *match) bool { return m.IsBlocked() && !m.Shadow }); m != nil {
+		e.decision = e.refusalByBlock(m, e.limiter.lastPlan(e.decidedAt, e.who))
 		return nil
 	}
+	m := e.find((*match).IsBlocked)
+	if m == nil {
+		return e.count()
+	}
+	// The block reaches only shadow layers, so it is recorded in their place, and the others decide.
+	block := e.refusalByBlock(m, "")
+	e.drop(func(m match) bool { return m.Shadow })
+	err := e.count()
+	e.decision.Shadowed = block.Shadowed
+	return err
+}
+
+func (e *Evaluation) refusalByBlock(m *match, plan string) layers.Decision {
+	rule := &layers.Rule{Layer: BlockedLayer, Message: "Access is blocked.", Shadow: m.Shadow}
+	until := e.decidedAt.Add(LongestBlockWait)
+	if !m.Override.InForce(until) {
+		until = m.Override.Until
+	}
+	return layers.Refusal(layers.Match{Rule: rule, Route: m.route}, plan, 0, until.UTC())
+}
+
+func (e *Evaluation) refusalOfKeyGuessing() layers.Decision {
+	rule := &layers.Rule{
+		Layer:   KeyGuessingLayer,
+		Message: "Too many unknown API keys. Wait a moment.",
+		Shadow:  !e.asksForUsage && e.find(isEnforced) == nil,
+	}
+	match := layers.Match{Rule: rule, Route: e.rules.UsagePath}
+	if len(e.matches) > 0 {
+		match.Route = e.matches[0].route
+	}
+	return layers.Refusal(match, layers.Anon, subject.MaxKeyMisses, e.who.KeysBarredUntil.UTC())
+}
+
+// count decides by the counters, and applies on_error if the store fails.
+func (e *Evaluation) count() (err error) {
 	if !e.who.KeysBarredUntil.IsZero() {
-		e.refuseKeyGuessing()
+		e.decision = e.refusalOfKeyGuessing()
 		return nil
 	}
-	req := e.storeRequest()
-	if err := e.decideInStore(&req); err != nil {
-		return e.decideInOutage(&req, err)
+	matches := slices.Grow(e.storeRoom[:0], len(e.matches))
+	for i := range e.matches {
+		m := &e.matches[i]
+		matches = append(matches, m.forStore(m.route, m.cost))
+	}
+	plan, isFixed := e.limiter.fixedPlan(e.who)
+	if isFixed {
+		err = e.decideUnder(plan, e.limiter.Store, matches)
+	} else {
+		plan, err = e.decideForUser(matches)
+	}
+	if err != nil {
+		return e.decideInOutage(plan, matches, err)
 	}
 	return nil
 }
 
-func (e *Evaluation) storeRequest() layers.Request {
-	return layers.Request{Matches: e.matches, User: e.who.User, IP: e.ipKey}
+func (e *Evaluation) decideUnder(plan Plan, store *layers.Store, matches []layers.Match) (err error) {
+	e.decision, err = store.Decide(e.decidedAt, storeRequest(&e.client, plan, matches...))
+	return err
 }
 
-// decideInStore takes one round trip, unless the plan has changed or must be looked up.
-func (e *Evaluation) decideInStore(req *layers.Request) error {
-	store, policy := e.limiter.Store, &e.rules.Policy
-	search := planSearch{policy: policy, readStore: func(hint layers.Hint) (cached string, decided bool, err error) {
-		e.decision, cached, err = store.DecideByCachedPlan(e.now, policy, *req, hint)
-		return cached, e.decision.Plan != "", err
-	}}
+// decideForUser takes one round trip, in which the store checks the plan that this process
+// expects. It takes another if that was wrong. With an error, the plan is zero unless it was found.
+func (e *Evaluation) decideForUser(matches []layers.Match) (plan Plan, err error) {
+	l, plans := e.limiter, e.limiter.Resolver.Plans
 	// While all is in shadow, uplan:{id} belongs to the app's own limiter.
-	if !policy.WhollyShadow() {
-		search.cache = store
+	var cache subject.PlanCache
+	if !e.rules.WhollyShadow() {
+		cache = l.Store
 	}
-	return e.findPlanAndDecide(store, req, search)
+	var hint layers.Hint
+	var cached string
+	hint.Cached, hint.Seen, hint.Otherwise = plans.Expect(e.decidedAt, e.who, cache)
+	e.decision, cached, err = l.Store.DecideByCachedPlan(e.decidedAt, &l.policy, storeRequest(&e.client, plan, matches...), hint)
+	if err != nil {
+		return plan, err
+	}
+	if cached != hint.Cached || !hint.Seen {
+		plans.Saw(e.decidedAt, e.who.User, cached)
+	}
+	if e.decision.Plan != "" {
+		return Plan{Name: e.decision.Plan}, nil
+	}
+	plan = e.lookUpPlan(func() Plan { return l.planUnlessCached(e.decidedAt, e.who, cached, cache) })
+	return plan, e.decideUnder(plan, l.Store, matches)
+}
+
+// lookUpPlan moves the time of the decision on by as long as the lookup takes, which may be seconds.
+func (e *Evaluation) lookUpPlan(lookup func() Plan) Plan {
+	began := time.Now()
+	plan := lookup()
+	e.decidedAt = e.decidedAt.Add(time.Since(began))
+	e.limiter.reportIfGuessed(plan)
+	return plan
 }
 
 // decideInOutage applies on_error. It never goes back to Redis, which may have
 // charged the request already.
-func (e *Evaluation) decideInOutage(req *layers.Request, cause error) error {
-	l := e.limiter
-	onError := l.Settings.Redis.OnError
-	if onError == OnErrorLocal {
-		return e.findPlanAndDecide(l.Store.Local(), req, planSearch{policy: &e.rules.Policy, storeIsOut: true})
-	}
-	e.decision = layers.Decision{Plan: req.Plan}
-	if onError == OnErrorDeny && e.anyEnforced(req.Counts) {
-		l.countUndecided(req, resultUnavailable)
+func (e *Evaluation) decideInOutage(plan Plan, matches []layers.Match, cause error) error {
+	l, onError := e.limiter, e.limiter.Settings.Redis.OnError
+	req := storeRequest(&e.client, plan, matches...)
+	if onError == OnErrorDeny && slices.ContainsFunc(matches, func(m layers.Match) bool { return !m.Shadow && req.Counts(m.Rule) }) {
+		e.decision = layers.Decision{Plan: plan.Name}
+		l.countUndecided(&req, resultUnavailable)
 		return cause
 	}
-	l.countUndecided(req, resultUnchecked)
+	if plan.Name == "" {
+		plan = e.lookUpPlan(func() Plan { return l.RecallPlan(e.decidedAt, e.who) })
+	}
+	if onError == OnErrorLocal {
+		return e.decideUnder(plan, l.Store.Local(), matches)
+	}
+	// The request passes uncounted, but it is still the user's, and goes on their bill.
+	e.decision = layers.Decision{Plan: plan.Name}
+	l.countUndecided(&req, resultUnchecked)
 	return nil
-}
-
-// findPlanAndDecide leaves the plan in req, so that it is found only once if the store then fails.
-func (e *Evaluation) findPlanAndDecide(store *layers.Store, req *layers.Request, search planSearch) error {
-	if req.Plan == "" {
-		plan, err := e.limiter.findPlan(e.now, e.who, search)
-		if err != nil || plan.state == planApplied {
-			return err
-		}
-		plan.applyTo(req)
-		if plan.isGuess() {
-			e.limiter.reportGuessedPlan()
-		}
-		if req.User != "" {
-			e.now = time.Now() // a lookup may have taken a while
-		}
-	}
-	var err error
-	e.decision, err = store.Decide(e.now, *req)
-	return err
-}
-
-// keyGuessingLayer refuses an address that has sent too many unknown API keys. No store counts those.
-const keyGuessingLayer layers.Layer = "api_key"
-
-func (e *Evaluation) refuseKeyGuessing() {
-	rule := &layers.Rule{
-		Layer:   keyGuessingLayer,
-		Message: "Too many unknown API keys. Wait a moment.",
-		Shadow:  !e.asksForUsage && !e.anyEnforced(func(*layers.Rule) bool { return true }),
-	}
-	match := layers.Match{Rule: rule, Route: e.rules.UsagePath}
-	if len(e.matches) > 0 {
-		match.Route = e.matches[0].Route
-	}
-	e.decision = layers.Refusal(match, layers.Anon, subject.MaxKeyMisses, e.who.KeysBarredUntil.UTC())
 }

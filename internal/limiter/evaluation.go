@@ -2,15 +2,16 @@ package limiter
 
 import (
 	"context"
-	"net/netip"
+	"net/http"
 	"slices"
 	"time"
 
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/keypart"
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
+
+// usualMatches is how many layers cover most requests: a quota and a rate.
+const usualMatches = 2
 
 // Evaluation is one request at one handler.
 type Evaluation struct {
@@ -20,26 +21,34 @@ type Evaluation struct {
 	state   *requestState
 	// earlier is the request's evaluation by the handler before, or nil.
 	earlier *Evaluation
-	matches []layers.Match
 	ctx     context.Context // the request's
+	matches []match
 	// asksForUsage is the one case in which there may be no matches.
 	asksForUsage bool
 
 	// Set by Identify.
 	who    subject.Subject
-	apiKey string        // the known key that gave the user, if one did
-	body   *keypart.Body // nil unless a layer is keyed by it
-	addr   netip.Addr
-	ipKey  string // the address as it is written in keys
-	// block is the override that refuses the client outright, or nil.
-	block *overrides.Override
-	// now is the time of the decision. A lookup moves it on.
-	now time.Time
+	client Client
 
 	// Set by Decide.
-	decision layers.Decision
-	// admitted and spent are what this request has added to daily_usage.
-	admitted, spent int64
+	decidedAt time.Time
+	decision  layers.Decision
+
+	// Room for what a usual request needs, which then takes no further allocation.
+	stateRoom requestState
+	matchRoom [usualMatches]match
+	storeRoom [usualMatches]layers.Match
+}
+
+// match is a layer that covers the request. Identify completes its counter.
+type match struct {
+	Counter
+	route string
+	cost  int64
+	// request has the placeholders that the layer's own matchers set.
+	request *http.Request
+	// usage is what the request adds to the user's records, if the layer keeps any.
+	usage usage
 }
 
 // Counted reports whether an enforced layer of this handler counted the request.
@@ -51,6 +60,20 @@ func (e *Evaluation) Status() *layers.Status { return e.state.status }
 // RetryAfter is how many seconds a client that was not let in must wait.
 func (e *Evaluation) RetryAfter() int64 { return e.state.retryAfter }
 
-func (e *Evaluation) anyEnforced(test func(*layers.Rule) bool) bool {
-	return slices.ContainsFunc(e.matches, func(m layers.Match) bool { return !m.Shadow && test(m.Rule) })
+// find returns the first match that passes a test, or nil.
+func (e *Evaluation) find(test func(*match) bool) *match {
+	for i := range e.matches {
+		if test(&e.matches[i]) {
+			return &e.matches[i]
+		}
+	}
+	return nil
 }
+
+func (e *Evaluation) matchOf(rule *layers.Rule) *match {
+	return e.find(func(m *match) bool { return m.Rule == rule })
+}
+
+func (e *Evaluation) drop(test func(match) bool) { e.matches = slices.DeleteFunc(e.matches, test) }
+
+func isEnforced(m *match) bool { return !m.Shadow }

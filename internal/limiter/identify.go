@@ -1,36 +1,39 @@
 package limiter
 
 import (
-	"net"
 	"net/http"
-	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/caddyinfo"
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/keypart"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
 
-// Identify finds who is asking, and so the request's counters and overrides. It
-// also masks malformed tokens, where they would escape a user's limit.
-func (e *Evaluation) Identify(r *http.Request) {
-	e.addr, e.ipKey = subject.ParseIP(caddyinfo.ClientIP(r))
-	e.limiter.warnOfAddress(r, e.addr)
+// Identify finds who is asking, and so the request's counters. It also masks
+// malformed tokens, where they would escape a user's limit.
+func (e *Evaluation) Identify(now time.Time, r *http.Request) {
+	l, c := e.limiter, &e.client
+	c.Addr, c.IPKey = subject.ParseIP(caddyinfo.ClientIP(r))
+	l.warnOfAddress(r, c.Addr)
 
 	_, target := caddyinfo.AsSent(r)
-	e.who, e.apiKey = e.limiter.Resolver.IdentifyRequest(time.Now(), r.Header, target.RawQuery, e.ipKey)
+	e.who, c.APIKey = l.Resolver.IdentifyRequest(now, r.Header, target.RawQuery, c.IPKey)
 	if e.who.User == "" && e.rules.UserFrom != "" {
 		e.useEarlierHandlersUser(r)
 	}
-	e.readKeys(r)
-	e.now = time.Now()
-	e.block = e.limiter.applyOverrides(e.now, e.who.User, e.addr, e.matches)
 	if e.who.KeyUnresolved {
-		e.limiter.reportUnresolvedKey()
+		l.reportUnresolvedKey()
 	}
-	if e.anyEnforced(func(rule *layers.Rule) bool { return e.rules.layerOf(rule).countsUsers() }) {
-		e.limiter.Resolver.MaskMalformed(r.Header)
+	e.who = e.who.PickPlanClaim(func(name string) bool { return slices.Contains(l.Plans(), name) })
+	c.User = e.who.User
+
+	e.findCounters(now, r)
+	if e.find(func(m *match) bool { return !m.Shadow && m.rewardsAnonymity() }) != nil {
+		l.Resolver.MaskMalformed(r.Header)
 	}
 }
 
@@ -40,45 +43,41 @@ func (e *Evaluation) useEarlierHandlersUser(r *http.Request) {
 	}
 }
 
+// findCounters is the only step that may read the body.
+func (e *Evaluation) findCounters(now time.Time, r *http.Request) {
+	ofClient := e.limiter.OverridesOf(now, &e.client)
+	var body *keypart.Body
+	for i := range e.matches {
+		m := &e.matches[i]
+		owner := m.OwnerOf(&e.client, func(part Part) (value keypart.Value) {
+			if part.Kind == PartTemplate {
+				value = part.template.Value(m.request)
+			} else {
+				if body == nil {
+					body = keypart.ReadBody(r)
+				}
+				value = body.Field(part.field)
+			}
+			e.limiter.logOddValue(m.HandlerLayer, part, value)
+			return value
+		})
+		m.Counter = m.HandlerLayer.Counter(owner, ofClient)
+	}
+}
+
+func (l *Limiter) logOddValue(layer *HandlerLayer, part Part, value keypart.Value) {
+	message := "a request's key part is empty, so it counts by address"
+	if value.Ambiguous {
+		message = "a request's key part can be read in several ways, so it shares one counter with all such requests"
+	}
+	if value.Text == "" && l.logEachMinute.Allow(layer.Name()+message) {
+		l.log.Warn(message, zap.String("layer", layer.Name()), zap.String("part", part.Text))
+	}
+}
+
 func (l *Limiter) reportUnresolvedKey() {
 	unresolvedKeys.WithLabelValues(l.Name).Inc()
 	if l.logEachMinute.Allow("unresolved key") {
 		l.log.Warn("an API key could not be looked up, so it was ignored; unresolved_keys_total counts such requests")
 	}
-}
-
-// warnOfAddress points out the set-ups in which limits by address fail silently.
-func (l *Limiter) warnOfAddress(r *http.Request, addr netip.Addr) {
-	if !addr.IsValid() {
-		l.warnings.Add("addresses", "a request has no client IP, so limits by address skip it; behind a Unix socket, set trusted_proxies_unix")
-		return
-	}
-	forwarded := r.Header["X-Forwarded-For"] != nil || r.Header["Cf-Connecting-Ip"] != nil
-	if !forwarded || l.warnedOfProxy.Load() {
-		return
-	}
-	var warning string
-	switch trusted := caddyinfo.FromTrustedProxy(r); {
-	case trusted && countsAsItsProxy(r, addr):
-		warning = "a forwarded request counts as its proxy; if visitors can have addresses in trusted_proxies, " +
-			"they all share the proxy's limits until you list only the proxies there"
-	case !trusted && caddyinfo.TrustsNoProxy(r):
-		warning = "a request has X-Forwarded-For or CF-Connecting-IP, but the server trusts no proxy; " +
-			"if one stands in front, all visitors share its limits until you set trusted_proxies"
-	}
-	if warning != "" && !l.warnedOfProxy.Swap(true) {
-		l.warnings.Add("addresses", warning)
-	}
-}
-
-// countsAsItsProxy reports whether Caddy took the proxy for the client,
-// although the request came from another host.
-func countsAsItsProxy(r *http.Request, client netip.Addr) bool {
-	host, _, _ := net.SplitHostPort(r.RemoteAddr)
-	if proxy, _ := subject.ParseIP(host); proxy != client {
-		return false
-	}
-	first, _, _ := strings.Cut(r.Header.Get("X-Forwarded-For"), ",")
-	origin, _ := subject.ParseIP(first)
-	return origin != client
 }

@@ -1,12 +1,8 @@
 package limiter
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -27,6 +23,8 @@ const (
 	PartTemplate PartKind = "text with a placeholder"
 )
 
+const maxParts = 8
+
 // Key says whose counter a request goes to.
 type Key struct {
 	Parts []Part
@@ -43,9 +41,11 @@ type Part struct {
 	template *keypart.Template
 }
 
-// ParseParts reads the parts of a key.
+// ParseParts reads the parts of a key. With none, the key is the address.
 func ParseParts(texts []string) ([]Part, error) {
-	const maxParts = 8
+	if len(texts) == 0 {
+		texts = []string{string(PartIP)}
+	}
 	if len(texts) > maxParts {
 		return nil, fmt.Errorf("a key has up to %d parts", maxParts)
 	}
@@ -99,68 +99,41 @@ func (k Key) IsOnly(kinds ...PartKind) bool {
 	return !slices.ContainsFunc(k.Parts, func(p Part) bool { return !slices.Contains(kinds, p.Kind) })
 }
 
-// partValue is what a part came out as. The kind keeps a body's "192.0.2.1" apart from that address.
-type partValue struct {
-	kind PartKind
-	text string
-}
+// NeedsRequest reports whether any part does.
+func (k Key) NeedsRequest() bool { return slices.ContainsFunc(k.Parts, Part.NeedsRequest) }
 
-// ambiguous is the one value of all parts that the app might read otherwise than we do.
-var ambiguous = partValue{kind: "ambiguous"}
+// NeedsRequest reports whether the part takes more of a request than who is asking.
+func (p Part) NeedsRequest() bool { return p.Kind == PartBody || p.Kind == PartTemplate }
 
-// address returns the network that an address counts under, as it is written in keys.
-func (k Key) address(addr netip.Addr, byDefault string) string {
-	bits := k.IPv6Bits
-	if addr.Is4() {
-		bits = k.IPv4Bits
+// OwnerOfTyped returns the owner that an operator names with a value for each part
+// of the layer's key, and as much of the client as those values tell.
+func (layer *HandlerLayer) OwnerOfTyped(typed []string) (owner Owner, c Client, err error) {
+	k := &layer.Key
+	if k.Has(PartGlobal) && len(typed) == 0 {
+		return layer.OwnerOf(&c, nil), c, nil
 	}
-	switch {
-	case bits == 0 || !addr.IsValid():
-		return byDefault
-	case bits == addr.BitLen():
-		return addr.String()
+	if k.Has(PartGlobal) || len(typed) != len(k.Parts) {
+		return owner, c, fmt.Errorf("the layer's key is %q; give a value for each part, in that order, and none for global", k)
 	}
-	return netip.PrefixFrom(addr, bits).Masked().String()
-}
-
-// ownerKey returns the Key of a [layers.Match]. Only an address stays readable,
-// and a user alone gives "", since the store names users' keys itself.
-func ownerKey(values []partValue) string {
-	first := values[0]
-	if !slices.ContainsFunc(values, func(v partValue) bool { return v != first }) {
-		switch first.kind {
-		case PartIP:
-			return first.text
-		case PartGlobal:
-			return "all"
-		case PartUser:
-			return ""
+	values := make([]partValue, len(typed))
+	for i, part := range k.Parts {
+		var named Client
+		text := strings.TrimSpace(typed[i])
+		addr, ipKey := subject.ParseIP(strings.Split(text, "/")[0])
+		switch {
+		case text == "":
+			return owner, c, fmt.Errorf("give a value for %s", part.Text)
+		case part.NeedsRequest():
+		case addr.IsValid(): // of an anonymous client, where the part is a user or a key
+			named.Addr, named.IPKey, c.Addr, c.IPKey = addr, ipKey, addr, ipKey
+		case part.Kind == PartIP:
+			return owner, c, errors.New("give an address for ip, such as 192.0.2.7")
+		case part.Kind == PartAPIKey:
+			named.APIKey = text
+		default:
+			named.User, c.User = text, text
 		}
+		values[i] = k.valueOf(part, &named, func(Part) keypart.Value { return keypart.Value{Text: keypart.Normalize(text)} })
 	}
-	text := make([]byte, 0, 128)
-	for _, v := range values {
-		text = binary.AppendUvarint(append(text, v.kind...), uint64(len(v.text)))
-		text = append(text, v.text...)
-	}
-	hash := sha256.Sum256(text)
-	return string(hex.AppendEncode(append(text[:0], "h:"...), hash[:16]))
-}
-
-// typedValue returns the value that a part has for the client whom an operator names.
-func (k Key) typedValue(part Part, text string) (partValue, error) {
-	text = strings.TrimSpace(text)
-	addr, ipKey := subject.ParseIP(strings.Split(text, "/")[0])
-	switch {
-	case text == "":
-		return partValue{}, fmt.Errorf("give a value for %s", part.Text)
-	case part.Kind == PartBody || part.Kind == PartTemplate:
-		return partValue{part.Kind, keypart.Normalize(text)}, nil
-	case addr.IsValid(): // of an anonymous client, where the part is a user or a key
-		return partValue{PartIP, k.address(addr, ipKey)}, nil
-	case part.Kind == PartIP:
-		return partValue{}, errors.New("give an address for ip, such as 192.0.2.7")
-	case part.Kind == PartAPIKey:
-		return apiKeyValue(text), nil
-	}
-	return partValue{part.Kind, text}, nil
+	return ownerOfValues(values), c, nil
 }

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"net/url"
 	"slices"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/matcher"
@@ -11,56 +12,119 @@ import (
 // OwnLayerModel is the model of every layer that the operator defines.
 var OwnLayerModel = layers.Model{Sliding: true, DefaultMessage: "Too many requests. Wait a moment."}
 
+// These two refuse a client without counting it in the store.
+const (
+	// BlockedLayer refuses a client whose override is 0 for all layers.
+	BlockedLayer layers.Layer = "blocked"
+	// KeyGuessingLayer refuses an address that has sent too many unknown API keys.
+	KeyGuessingLayer layers.Layer = "api_key"
+)
+
 // ReservedLayerNames lists the module's own layers. The console gives the nth
 // layer its nth colour, and api_key has always been the fourth.
 func ReservedLayerNames() (names []string) {
-	for _, layer := range append(slices.Insert(layers.BuiltIn(), 3, keyGuessingLayer), blockedLayer) {
+	for _, layer := range append(slices.Insert(layers.BuiltIn(), 3, KeyGuessingLayer), BlockedLayer) {
 		names = append(names, string(layer))
 	}
 	return names
 }
 
-// Layer is a rule, and what it needs of a request besides the path's prefix.
-type Layer struct {
+// HandlerLayer is a layer as one handler has it: the rule that the store knows,
+// and what needs Caddy, the request or the response.
+type HandlerLayer struct {
 	*layers.Rule
-	// ByMatchers says that Match picks the requests, in place of the rule's prefixes.
-	ByMatchers bool
+	// Own says that the operator defined the layer, so that Match picks its requests and not the rule's prefixes.
+	Own bool
 	// An empty Match covers every request, and an empty Skip leaves out none.
 	Match, Skip matcher.Sets
-	// Key says whose counter it is. Without parts, it is the address's, or the user's as the rule says.
-	Key Key
-	// Count lists the statuses that stay counted, as the rule's StaysCounted has them.
-	Count setting.Statuses
+	Key         Key
+	// Count lists the only statuses after which a request stays counted, and
+	// Refund those after which it does not. A layer has one of them at most.
+	Count, Refund setting.Statuses
 
-	covered counter
+	// Covered counts the requests that the layer covers.
+	Covered Tally
 }
 
-func (rules *RuleSet) layerOf(rule *layers.Rule) *Layer {
-	return rules.Layers[slices.Index(rules.Policy.Rules, rule)]
-}
+// Name is the layer's name.
+func (layer *HandlerLayer) Name() string { return string(layer.Layer) }
 
-func (layer *Layer) sharesCounters(other *Layer) bool {
-	return layer.SharesCounters(layers.Match{Rule: other.Rule})
-}
-
-// layerOf finds a rule of any handler.
-func (l *Limiter) layerOf(rule *layers.Rule) *Layer {
-	for layer := range l.allLayers {
-		if layer.Rule == rule {
-			return layer
-		}
-	}
-	return nil
+// SharesCounters reports whether another handler's layer counts in this one's keys.
+func (layer *HandlerLayer) SharesCounters(other *HandlerLayer) bool {
+	return layer.Layer == other.Layer && layer.Shadow == other.Shadow
 }
 
 // isGuard reports whether the layer protects accounts or the whole service, and so holds for exempt clients too.
-func (layer *Layer) isGuard() bool {
+func (layer *HandlerLayer) isGuard() bool {
 	return layer.Model().Guard || len(layer.Count) > 0 || layer.Key.Has(PartBody) || layer.Key.Has(PartGlobal)
 }
 
-func (layer *Layer) isKeyedByUser() bool { return layer.PerUser || layer.countsUsers() }
+// CountsUsers reports whether a signed-in user has counters that no other client shares.
+func (layer *HandlerLayer) CountsUsers() bool {
+	return layer.Key.Has(PartUser) || layer.Key.Has(PartAPIKey)
+}
 
-// countsUsers reports whether a client gains by not being recognised as its user.
-func (layer *Layer) countsUsers() bool {
-	return layer.Model().Quota || layer.Key.Has(PartUser) || layer.Key.Has(PartAPIKey)
+// rewardsAnonymity reports whether a user gains by not being recognised. In burst
+// they do not, since anonymous clients have the lowest limit.
+func (layer *HandlerLayer) rewardsAnonymity() bool {
+	return layer.CountsUsers() && (layer.Own || layer.Model().Quota)
+}
+
+// DiffersByPlan reports whether any plan has a limit of its own.
+func (layer *HandlerLayer) DiffersByPlan() bool {
+	_, hasFallback := layer.Limits[layers.AnyPlan]
+	return !hasFallback || len(layer.Limits) > 1
+}
+
+// Costs returns what the layer's requests may cost, the cheapest first. It is never empty.
+func (layer *HandlerLayer) Costs() (costs []int64) {
+	prefixes := slices.Clone(layer.Prefixes.List())
+	for prefix := range layer.Rule.Costs.All() {
+		prefixes = append(prefixes, prefix)
+	}
+	for _, prefix := range prefixes {
+		if _, cost := layer.Cover(layers.ReadPath(&url.URL{Path: prefix})); cost > 0 {
+			costs = append(costs, cost)
+		}
+	}
+	if costs == nil {
+		return []int64{1}
+	}
+	slices.Sort(costs)
+	return costs
+}
+
+// Layers yields the layers of every handler.
+func (l *Limiter) Layers(yield func(*HandlerLayer) bool) {
+	for _, rules := range l.RuleSets {
+		for _, layer := range rules.Layers {
+			if !yield(layer) {
+				return
+			}
+		}
+	}
+}
+
+// HasLayer reports whether some handler has a layer of this name.
+func (l *Limiter) HasLayer(name string) bool {
+	return slices.ContainsFunc(l.OnePerCounter(), func(layer *HandlerLayer) bool { return layer.Name() == name })
+}
+
+// OnePerCounter leaves out the layers that share their counters with an earlier handler's.
+func (l *Limiter) OnePerCounter() []*HandlerLayer {
+	return l.layersUnlike((*HandlerLayer).SharesCounters)
+}
+
+// OnePerRule leaves out the layers for which an earlier handler has the very same settings.
+func (l *Limiter) OnePerRule() []*HandlerLayer {
+	return l.layersUnlike(func(a, b *HandlerLayer) bool { return a.SharesCounters(b) && a.String() == b.String() })
+}
+
+func (l *Limiter) layersUnlike(alike func(a, b *HandlerLayer) bool) (kept []*HandlerLayer) {
+	for layer := range l.Layers {
+		if !slices.ContainsFunc(kept, func(earlier *HandlerLayer) bool { return alike(earlier, layer) }) {
+			kept = append(kept, layer)
+		}
+	}
+	return kept
 }

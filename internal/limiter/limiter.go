@@ -1,17 +1,17 @@
 // Package limiter takes a request from its match to its decision. It joins
 // subject, layers and events, and keeps the metrics.
 //
-// A request's steps are in match.go, identify.go, keyvalues.go, override.go,
-// plan.go, decide.go, record.go and settle.go, in that order.
+// A request's steps are in match.go, identify.go, decide.go, record.go and
+// settle.go, in that order. Each takes the time as an argument.
 package limiter
 
 import (
-	"context"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
@@ -30,14 +30,17 @@ type Limiter struct {
 	Store    *layers.Store
 	Resolver *subject.Resolver
 
-	// overrides is nil unless events go to Postgres.
-	overrides *overrides.Table
-	// usageLayer is the quota behind daily_usage, or empty.
-	usageLayer layers.Layer
+	// Overrides is nil unless events go to Postgres.
+	Overrides *overrides.Table
+	// Warnings has what is known to be wrong with the set-up.
+	Warnings warning.List
 
-	plans         []string
+	// policy has the plans, which all handlers share.
+	policy         layers.Policy
+	firstPlanReads singleflight.Group
+	// usageLayer is the quota behind daily_usage, or empty.
+	usageLayer    layers.Layer
 	resources     *reload.Holder
-	warnings      warning.List
 	warnedOfProxy atomic.Bool
 	// decisionCounters is replaced, never changed.
 	decisionCounters atomic.Pointer[map[decisionSeries]prometheus.Counter]
@@ -49,8 +52,8 @@ type reloadState struct {
 	logRelay      logs.Relay
 	log           *zap.Logger
 	logEachMinute logs.Throttle
-	eventCounts   events.Counts
-	sightings     *sightings
+	EventCounts   events.Counts
+	Sightings     *Sightings
 	// lastResolver hands its cached answers to the next. In an outage they may be all there is.
 	lastResolver atomic.Pointer[subject.Resolver]
 }
@@ -59,10 +62,11 @@ type reloadState struct {
 // over what the last configuration has with the same settings.
 func New(name string, settings Settings, resources *reload.Holder, log *zap.Logger) (*Limiter, error) {
 	l := &Limiter{Name: name, Settings: settings, resources: resources}
+	l.policy = layers.Policy{DefaultPlan: settings.Subject.Plans.Default, OnUnknownPlan: l.warnOfUnknownPlan}
 	l.decisionCounters.Store(&map[decisionSeries]prometheus.Counter{})
 	var err error
 	l.reloadState, err = reload.Acquire(resources, []any{name}, func() (*reloadState, error) {
-		state := &reloadState{logEachMinute: logs.Throttle{Every: time.Minute}, sightings: newSightings()}
+		state := &reloadState{logEachMinute: logs.Throttle{Every: time.Minute}, Sightings: newSightings()}
 		state.log = state.logRelay.Follow(log).With(zap.String("limiter", name))
 		return state, nil
 	}, nil)
@@ -72,7 +76,7 @@ func New(name string, settings Settings, resources *reload.Holder, log *zap.Logg
 
 	redis := settings.Redis
 	closeStore := func(store *layers.Store) { _ = store.Close() }
-	l.Store, err = reload.Acquire(resources, []any{name, redis.URL, redis.KeyPrefix, redis.Timeout}, l.newStore, closeStore)
+	l.Store, err = reload.Acquire(resources, []any{name, redis.URL, redis.KeyPrefix, redis.Timeout, redis.OnError == OnErrorLocal}, l.newStore, closeStore)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +91,7 @@ func (l *Limiter) newStore() (*layers.Store, error) {
 	}
 	latency := storeLatency.WithLabelValues(l.Name)
 	return layers.NewRedis(layers.RedisOptions{
-		URL: redis.URL, KeyPrefix: redis.KeyPrefix, Timeout: redis.Timeout, Log: l.log,
+		URL: redis.URL, KeyPrefix: redis.KeyPrefix, Timeout: redis.Timeout, NoFallback: redis.OnError != OnErrorLocal, Log: l.log,
 		OnRoundTrip: func(took time.Duration) { latency.Observe(took.Seconds()) },
 	})
 }
@@ -115,24 +119,25 @@ func (l *Limiter) Start() {
 	for _, rules := range l.RuleSets {
 		rules.Recorder.Start()
 	}
-	if l.overrides != nil {
-		l.overrides.Start()
+	if l.Overrides != nil {
+		l.Overrides.Start()
 	}
 }
 
 // TakeOver applies this configuration to what it shares with the last one.
-// Call it once the load can no longer fail, with a context that ends with the configuration.
-func (l *Limiter) TakeOver(ctx context.Context, log *zap.Logger) {
+// Call it once the load can no longer fail.
+func (l *Limiter) TakeOver(log *zap.Logger) {
 	l.logRelay.Follow(log)
 	l.lastResolver.Store(l.Resolver)
 	for _, rules := range l.RuleSets {
 		rules.Recorder.Retain(l.Name, l.retention())
 	}
 	l.logLimits()
-	l.watch(ctx)
+	l.Warnings.LogTo(l.log)
 }
 
-func (l *Limiter) storeKind() string {
+// StoreKind names where the counters are.
+func (l *Limiter) StoreKind() string {
 	if l.Settings.Redis.URL == "" {
 		return "memory"
 	}

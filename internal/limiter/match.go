@@ -15,52 +15,65 @@ import (
 // Match begins a request's evaluation by one handler's rules. It returns nil
 // if none of them is to count the request.
 func (l *Limiter) Match(r *http.Request, rules *RuleSet) *Evaluation {
+	matches := l.appendCovering(make([]match, 0, 8), r, rules)
+	rules.Seen.add()
+	for i := range matches {
+		matches[i].Covered.add()
+	}
 	state := stateOf(r)
-	matches := l.covering(r, rules)
-	rules.countRequest(matches)
-	matches = slices.DeleteFunc(l.withoutExempt(r, rules, matches), func(m layers.Match) bool { return state.alreadyCounted(l, m) })
+	matches = slices.DeleteFunc(l.withoutExempt(r, rules, matches), func(m match) bool {
+		return state.anyMatch(l, func(earlier *match) bool { return earlier.SharesCounters(m.HandlerLayer) })
+	})
 	asksForUsage := rules.isUsageRequest(r)
 	if len(matches) == 0 && !asksForUsage {
+		if state == nil {
+			new(requestState).attach(r)
+		}
 		return nil
 	}
-	e := &Evaluation{limiter: l, rules: rules, state: state, earlier: state.latest, matches: matches, ctx: r.Context(), asksForUsage: asksForUsage}
-	state.latest = e
+	e := &Evaluation{limiter: l, rules: rules, state: state, ctx: r.Context(), asksForUsage: asksForUsage}
+	if state == nil {
+		e.state = e.stateRoom.attach(r)
+	}
+	e.matches = append(e.matchRoom[:0], matches...)
+	e.earlier, e.state.latest = e.state.latest, e
 	return e
 }
 
-// covering returns the layers that cover a request.
-func (l *Limiter) covering(r *http.Request, rules *RuleSet) []layers.Match {
+// appendCovering appends the layers that cover a request. Prefixes apply to the
+// path as the client sent it, and matchers to the request as it is now.
+func (l *Limiter) appendCovering(matches []match, r *http.Request, rules *RuleSet) []match {
 	_, sent := caddyinfo.AsSent(r)
-	matches := rules.Policy.Match(layers.ReadPath(sent))
-	if !rules.hasMatchers {
-		return matches
+	path := layers.ReadPath(sent)
+	var request matcher.Request
+	if rules.hasMatchers {
+		request = matcher.Prepare(r)
 	}
-	request := matcher.Prepare(r)
-	matched := make([]layers.Match, 0, 8) // on the stack, so that matches grows only once
 	for _, layer := range rules.Layers {
-		if !layer.ByMatchers {
-			continue
+		found, cost := matcher.Result{Route: matcher.AnyRoute, Request: r}, int64(1)
+		covers := true
+		if !layer.Own {
+			found.Route, cost = layer.Cover(path)
+			covers = cost > 0
+		} else if len(layer.Match) > 0 {
+			found, covers = l.runMatchers(layer, request)
 		}
-		if route, covers := l.matchLayer(layer, request); covers {
-			matched = append(matched, layers.Match{Rule: layer.Rule, Route: route, Cost: 1})
+		if covers && !l.skips(layer, request, sent.Path) {
+			matches = append(matches, match{Counter: Counter{HandlerLayer: layer}, route: found.Route, cost: cost, request: found.Request})
 		}
 	}
-	matches = append(matches, matched...)
-	return slices.DeleteFunc(matches, func(m layers.Match) bool { return l.skips(rules.layerOf(m.Rule), request, sent.Path) })
+	return matches
 }
 
-// matchLayer treats a matcher's error as a match. Otherwise a client could escape the layer by causing one.
-func (l *Limiter) matchLayer(layer *Layer, r matcher.Request) (route string, covers bool) {
-	if len(layer.Match) == 0 {
-		return matcher.AnyRoute, true
-	}
-	route, covers, err := layer.Match.Match(r)
+// runMatchers treats a matcher's error as a match. Otherwise a client could escape the layer by causing one.
+func (l *Limiter) runMatchers(layer *HandlerLayer, r matcher.Request) (found matcher.Result, covers bool) {
+	found, covers, err := layer.Match.Match(r)
 	l.logMatcherError(layer, err)
-	return route, covers || err != nil
+	return found, covers || err != nil
 }
 
 // skips never skips a path such as /health/../export, which the app and Caddy may read differently.
-func (l *Limiter) skips(layer *Layer, r matcher.Request, sentPath string) bool {
+func (l *Limiter) skips(layer *HandlerLayer, r matcher.Request, sentPath string) bool {
 	if len(layer.Skip) == 0 || !matcher.IsClean(sentPath) {
 		return false
 	}
@@ -69,19 +82,19 @@ func (l *Limiter) skips(layer *Layer, r matcher.Request, sentPath string) bool {
 	return skips && err == nil
 }
 
-func (l *Limiter) logMatcherError(layer *Layer, err error) {
-	if err != nil && l.logEachMinute.Allow("matcher "+string(layer.Layer)) {
-		l.log.Warn("a matcher failed, so its layer counts the request", zap.String("layer", string(layer.Layer)), zap.Error(err))
+func (l *Limiter) logMatcherError(layer *HandlerLayer, err error) {
+	if err != nil && l.logEachMinute.Allow("matcher "+layer.Name()) {
+		l.log.Warn("a matcher failed, so its layer counts the request", zap.String("layer", layer.Name()), zap.Error(err))
 	}
 }
 
 // withoutExempt leaves out all layers for a CORS preflight, those that the
 // internal secret skips, and the quotas for a look at one's own usage.
-func (l *Limiter) withoutExempt(r *http.Request, rules *RuleSet, matches []layers.Match) []layers.Match {
+func (l *Limiter) withoutExempt(r *http.Request, rules *RuleSet, matches []match) []match {
 	if len(matches) == 0 || l.isPreflight(r) {
 		return nil
 	}
-	return slices.DeleteFunc(matches, func(m layers.Match) bool {
+	return slices.DeleteFunc(matches, func(m match) bool {
 		model := m.Model()
 		return model.SkippedByInternalSecret && rules.isInternal(r) || model.Quota && rules.isUsageRequest(r)
 	})

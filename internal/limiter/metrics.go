@@ -70,23 +70,23 @@ var scraped = []struct {
 	},
 	{
 		limiterDesc("sink_up", "1 if events reach their sink, 0 while they go to the spool."), prometheus.GaugeValue,
-		func(l *Limiter) int64 { return up(l.sinkFault() == nil) },
+		func(l *Limiter) int64 { return up(l.SinkFault() == nil) },
 	},
 	{
 		limiterDesc("events_written_total", "Refusals written to the sink."), prometheus.CounterValue,
-		func(l *Limiter) int64 { return l.eventCounts.Written.Load() },
+		func(l *Limiter) int64 { return l.EventCounts.Written.Load() },
 	},
 	{
 		limiterDesc("events_waiting", "Refusals in memory, waiting to be written."), prometheus.GaugeValue,
-		func(l *Limiter) int64 { return l.eventCounts.Waiting.Load() },
+		func(l *Limiter) int64 { return l.EventCounts.Waiting.Load() },
 	},
 	{
 		limiterDesc("events_spooled_total", "Refusals put in the spool, to be written later."), prometheus.CounterValue,
-		func(l *Limiter) int64 { return l.eventCounts.Spooled.Load() },
+		func(l *Limiter) int64 { return l.EventCounts.Spooled.Load() },
 	},
 	{
 		limiterDesc("events_dropped_total", "Refusals whose record was lost."), prometheus.CounterValue,
-		func(l *Limiter) int64 { return l.eventCounts.Dropped.Load() },
+		func(l *Limiter) int64 { return l.EventCounts.Dropped.Load() },
 	},
 }
 
@@ -129,15 +129,16 @@ func RegisterMetrics(registry prometheus.Registerer, limiters func() map[string]
 
 // countDecision counts a refusal under the layer that is reported, and a
 // request that is let in under each layer that charged it.
-func (l *Limiter) countDecision(d *layers.Decision, matches []layers.Match) {
+func (l *Limiter) countDecision(d *layers.Decision, matches []match) {
 	if d.Refused {
 		l.count(d.Rule, d.Plan, resultRefused)
 	} else if d.Shadowed.Refused {
 		l.count(d.Shadowed.Rule, d.Plan, resultRefused)
 	}
-	for _, match := range matches {
-		if counted, _ := d.Verdict(match.Rule); counted && d.Admits(match.Rule) {
-			l.count(match.Rule, d.Plan, resultAllowed)
+	for i := range matches {
+		rule := matches[i].Rule
+		if counted, _ := d.Verdict(rule); counted && d.Admits(rule) {
+			l.count(rule, d.Plan, resultAllowed)
 		}
 	}
 }

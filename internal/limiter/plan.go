@@ -1,98 +1,119 @@
 package limiter
 
 import (
-	"slices"
+	"fmt"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
 
-// planState says how a user's plan was found.
-type planState int
+// Doubt says how far a plan can be trusted.
+type Doubt uint8
 
+// A plan is in doubt while the server that knows it is down.
 const (
-	// planKnown comes from the configuration, the store, the database or the token.
-	planKnown planState = iota
-	// planApplied means that the store has already decided the request. The decision names the plan.
-	planApplied
-	// planClaimed is the token's, because the server that knows the plan is down.
-	planClaimed
-	// planUnknown is the default plan, because that server is down and the token names none.
-	planUnknown
+	Sure Doubt = iota
+	// Claimed is the plan that the user's token names.
+	Claimed
+	// Unknown is the default plan, since the token names none.
+	Unknown
 )
 
-type foundPlan struct {
-	name  string
-	state planState
-}
-
-func (p foundPlan) isGuess() bool { return p.state == planClaimed || p.state == planUnknown }
-
-func (p foundPlan) applyTo(req *layers.Request) {
-	req.Plan, req.PlanUnsure, req.PlanUnknown = p.name, p.isGuess(), p.state == planUnknown
-}
-
-// planSearch says how findPlan may use the store.
-type planSearch struct {
-	policy     *layers.Policy
-	storeIsOut bool
-	// readStore returns what uplan:{id} holds. To save a round trip, it may also
-	// decide the request, if the hint proves right.
-	readStore func(layers.Hint) (cached string, decided bool, err error)
-	// cache takes the database's answer. It is nil where uplan:{id} must not be written.
-	cache subject.PlanCache
+// Plan is a client's plan. It comes from the first of: a `user` line, uplan:{id}
+// in the store, the query, the token's claim and the default.
+type Plan struct {
+	Name  string
+	Doubt Doubt
 }
 
 // The store must extend only the plan that a second read has confirmed.
 var _ subject.PlanConfirmer = (*layers.Store)(nil)
 
-// findPlan returns the first of: anon, a `user` line, uplan:{id}, the query,
-// the token's claim and the default plan. An error is the store's.
-func (l *Limiter) findPlan(now time.Time, who subject.Subject, search planSearch) (foundPlan, error) {
-	plans := l.Resolver.Plans
-	who = who.PickPlanClaim(func(name string) bool { return slices.Contains(l.plans, name) })
-	found := func(name string, sure bool) (foundPlan, error) {
-		plan := foundPlan{search.policy.Plan(name), planKnown}
-		if !sure && who.HasPlanClaim() {
-			plan.state = planClaimed
-		} else if !sure {
-			plan.state = planUnknown
-		}
-		return plan, nil
-	}
+// Plans lists, in order, the plans that a user may have.
+func (l *Limiter) Plans() []string { return l.policy.Plans }
 
+// fixedPlan returns the plan of a client for whom no server need be asked.
+func (l *Limiter) fixedPlan(who subject.Subject) (plan Plan, isFixed bool) {
 	if who.User == "" {
-		return foundPlan{layers.Anon, planKnown}, nil
+		return Plan{Name: layers.Anon}, true
 	}
-	if name, listed := plans.Listed(who.User); listed {
-		return foundPlan{name, planKnown}, nil
-	}
-	if search.storeIsOut {
-		return found(plans.Recall(now, who))
-	}
-
-	var hint layers.Hint
-	hint.Cached, hint.Seen, hint.Otherwise = plans.Expect(now, who, search.cache)
-	cached, decided, err := search.readStore(hint)
-	if err != nil {
-		return foundPlan{}, err
-	}
-	if cached != hint.Cached || !hint.Seen {
-		plans.Saw(now, who.User, cached)
-	}
-	switch {
-	case decided:
-		return foundPlan{state: planApplied}, nil
-	case cached != "":
-		return found(cached, true)
-	}
-	return found(plans.Refill(now, who, search.cache))
+	plan.Name, isFixed = l.Resolver.Plans.Listed(who.User)
+	return plan, isFixed
 }
 
-func (l *Limiter) reportGuessedPlan() {
+// ReadPlan finds the plan that a client's next request would get, and writes
+// nothing to the store. An error is the store's.
+func (l *Limiter) ReadPlan(now time.Time, who subject.Subject) (Plan, error) {
+	if plan, isFixed := l.fixedPlan(who); isFixed {
+		return plan, nil
+	}
+	cached, err := l.Store.CachedPlan(now, who.User)
+	if err != nil {
+		return Plan{}, err
+	}
+	l.Resolver.Plans.Saw(now, who.User, cached)
+	return l.planUnlessCached(now, who, cached, nil), nil
+}
+
+// planUnlessCached takes what uplan:{id} held. If that is no plan, it asks the
+// database, and writes the answer to cache, which may be nil.
+func (l *Limiter) planUnlessCached(now time.Time, who subject.Subject, cached string, cache subject.PlanCache) Plan {
+	name, sure := cached, true
+	if cached == "" {
+		name, sure = l.Resolver.Plans.Refill(now, who, cache)
+	}
+	return l.planNamed(name, sure, who)
+}
+
+// RecallPlan finds a client's plan without the store.
+func (l *Limiter) RecallPlan(now time.Time, who subject.Subject) Plan {
+	if plan, isFixed := l.fixedPlan(who); isFixed {
+		return plan
+	}
+	name, sure := l.Resolver.Plans.Recall(now, who)
+	return l.planNamed(name, sure, who)
+}
+
+// lastPlan is for a record, where the plan decides nothing. It asks the servers
+// only about a user whom this process has never seen, and then only once.
+func (l *Limiter) lastPlan(now time.Time, who subject.Subject) string {
+	if plan, isFixed := l.fixedPlan(who); isFixed {
+		return plan.Name
+	}
+	_, _, _ = l.firstPlanReads.Do(who.User, func() (any, error) {
+		if _, seen := l.Resolver.Plans.Last(who); !seen {
+			if _, err := l.ReadPlan(now, who); err != nil {
+				l.RecallPlan(now, who)
+			}
+		}
+		return nil, nil
+	})
+	name, _ := l.Resolver.Plans.Last(who)
+	return l.policy.Plan(name)
+}
+
+func (l *Limiter) planNamed(name string, sure bool, who subject.Subject) Plan {
+	plan := Plan{Name: l.policy.Plan(name)}
+	if !sure && who.HasPlanClaim() {
+		plan.Doubt = Claimed
+	} else if !sure {
+		plan.Doubt = Unknown
+	}
+	return plan
+}
+
+func (l *Limiter) reportIfGuessed(plan Plan) {
+	if plan.Doubt == Sure {
+		return
+	}
 	guessedPlans.WithLabelValues(l.Name).Inc()
 	if l.logEachMinute.Allow("guessed plan") {
 		l.log.Warn("a user's plan could not be looked up, so it was guessed; guessed_plans_total counts such requests")
 	}
+}
+
+func (l *Limiter) warnOfUnknownPlan(name string) {
+	l.Warnings.Add("plans", fmt.Sprintf("unknown plan %.64q: its users have the default plan, %s, until it gets `limit` lines",
+		name, l.policy.DefaultPlan))
 }

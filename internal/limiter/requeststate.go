@@ -3,7 +3,6 @@ package limiter
 import (
 	"cmp"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,13 +26,14 @@ type requestState struct {
 	retryAfter int64 // in seconds, once the request is rejected
 }
 
-// stateOf returns the request's state. The first call defines the
-// placeholders, which would otherwise go upstream as literal text.
+// stateOf returns nil at the request's first handler.
 func stateOf(r *http.Request) *requestState {
-	if s, ok := caddyhttp.GetVar(r.Context(), requestStateVar).(*requestState); ok {
-		return s
-	}
-	s := new(requestState)
+	s, _ := caddyhttp.GetVar(r.Context(), requestStateVar).(*requestState)
+	return s
+}
+
+// attach also defines the placeholders, which would otherwise go upstream as literal text.
+func (s *requestState) attach(r *http.Request) *requestState {
 	caddyhttp.SetVar(r.Context(), requestStateVar, s)
 	if repl, ok := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
 		repl.Map(s.placeholder)
@@ -65,10 +65,13 @@ func (s *requestState) placeholder(key string) (any, bool) {
 	return nil, false
 }
 
-// alreadyCounted reports whether an earlier handler of the limiter has evaluated this layer.
-func (s *requestState) alreadyCounted(l *Limiter, match layers.Match) bool {
+// anyMatch reports whether a layer that a handler of the limiter has evaluated passes a test.
+func (s *requestState) anyMatch(l *Limiter, test func(*match) bool) bool {
+	if s == nil {
+		return false
+	}
 	for e := s.latest; e != nil; e = e.earlier {
-		if e.limiter == l && slices.ContainsFunc(e.matches, match.SharesCounters) {
+		if e.limiter == l && e.find(test) != nil {
 			return true
 		}
 	}
@@ -94,9 +97,9 @@ func (s *requestState) pickStatus() {
 }
 
 // reject notes how long the client must wait, and gives back what earlier handlers charged.
-func (s *requestState) reject(wait time.Duration) {
+func (s *requestState) reject(now time.Time, wait time.Duration) {
 	s.retryAfter = max(1, int64((wait+time.Second-1)/time.Second))
 	for e := s.latest.earlier; e != nil; e = e.earlier {
-		e.undo()
+		e.undo(now)
 	}
 }

@@ -14,11 +14,9 @@ import (
 
 // RuleSet is what one handler enforces. A limiter has one for each of its handlers.
 type RuleSet struct {
-	Layers          []*Layer
+	Layers          []*HandlerLayer
 	InternalSecrets []InternalSecret
-	// Refunds are the statuses after which a request gets its quota back.
-	Refunds setting.Statuses
-	Events  EventSettings
+	Events          EventSettings
 	// UserFrom is a placeholder in which an earlier handler leaves the user's id, or empty.
 	UserFrom string
 	// UsagePath is where callers see their own usage, or empty.
@@ -29,37 +27,38 @@ type RuleSet struct {
 	Files    setting.Files
 	Warnings []string
 
-	// [Limiter.Add] sets the rest. Policy has the layers' rules, in the same order.
-	Policy   layers.Policy
+	// [Limiter.Add] sets the rest.
 	Recorder *events.Recorder
-	// name is the server's address and the handler's number there, as in ":443#1".
-	name        string
-	seen        counter
+	// Name is the server's address and the handler's number there, as in ":443#1".
+	Name string
+	// Seen counts the requests that reach the handler.
+	Seen        Tally
 	hasMatchers bool
+}
+
+// WhollyShadow reports whether the handler enforces nothing.
+func (rules *RuleSet) WhollyShadow() bool {
+	return !slices.ContainsFunc(rules.Layers, func(layer *HandlerLayer) bool { return !layer.Shadow })
+}
+
+// WhollyShadow reports whether no handler enforces anything.
+func (l *Limiter) WhollyShadow() bool {
+	return !slices.ContainsFunc(l.RuleSets, func(rules *RuleSet) bool { return !rules.WhollyShadow() })
 }
 
 // Add takes in a handler's rules. Handlers share their users' plans, so a plan
 // that one of them names must have limits in all.
-func (l *Limiter) Add(added *RuleSet) error {
+func (l *Limiter) Add(added *RuleSet) (err error) {
 	l.RuleSets = append(l.RuleSets, added)
-	for _, layer := range added.Layers {
-		added.Policy.Rules = append(added.Policy.Rules, layer.Rule)
-		added.hasMatchers = added.hasMatchers || layer.ByMatchers || len(layer.Skip) > 0
-	}
-	l.startCounting(added)
-	l.plans = l.namedPlans()
-	for _, rules := range l.RuleSets {
-		if err := checkLimits(rules.Policy.Rules, l.plans); err != nil {
-			return err
-		}
-		rules.Policy.Plans = l.plans
+	added.hasMatchers = slices.ContainsFunc(added.Layers, func(layer *HandlerLayer) bool { return len(layer.Match)+len(layer.Skip) > 0 })
+	l.startTallies(added)
+	l.policy.Plans = l.namedPlans()
+	if err := l.checkLimits(); err != nil {
+		return err
 	}
 	l.shareLongestWaits()
 	l.pickUsageLayer()
-	added.Policy.DefaultPlan = l.Settings.Subject.Plans.Default
-	added.Policy.OnUnknownPlan = l.warnOfUnknownPlan
 
-	var err error
 	added.Recorder, err = l.acquireRecorder(added.Events)
 	if err == nil {
 		err = l.openOverrides(added.Events)
@@ -74,7 +73,7 @@ func (l *Limiter) Add(added *RuleSet) error {
 func (l *Limiter) namedPlans() []string {
 	opts := l.Settings.Subject.Plans
 	plans := slices.AppendSeq([]string{opts.Default}, maps.Values(opts.Users))
-	for layer := range l.allLayers {
+	for layer := range l.Layers {
 		plans = slices.AppendSeq(plans, maps.Keys(layer.Limits))
 	}
 	return usersPlans(append(plans, PresetPlans()...))
@@ -94,29 +93,30 @@ func usersPlans(plans []string) []string {
 	return slices.Compact(plans)
 }
 
-// shareLongestWaits keeps one handler from shortening a lock that another has set.
+// shareLongestWaits keeps one handler from shortening a count or a lock that another has set.
 func (l *Limiter) shareLongestWaits() {
-	longest := map[layers.Layer]time.Duration{}
-	for layer := range l.allLayers {
-		longest[layer.Layer] = max(longest[layer.Layer], layer.LongestWait())
-	}
-	for layer := range l.allLayers {
-		layer.MaxWait = longest[layer.Layer]
+	for layer := range l.Layers {
+		for other := range l.Layers {
+			if layer.SharesCounters(other) {
+				layer.MaxWait = max(layer.MaxWait, other.Window)
+				layer.MaxLock = max(layer.MaxLock, other.Cooldown, other.MaxCooldown)
+			}
+		}
 	}
 }
 
 // pickUsageLayer prefers the daily quota, whose limit daily_usage has a column for.
 func (l *Limiter) pickUsageLayer() {
-	for layer := range l.allLayers {
+	for layer := range l.Layers {
 		if model := layer.Model(); model.RecordsUsage || model.Quota && l.usageLayer == "" {
 			l.usageLayer = layer.Layer
 		}
 	}
 }
 
-// zone is where the limiter's days begin.
-func (l *Limiter) zone() *time.Location {
-	for layer := range l.allLayers {
+// Zone is where the limiter's days begin.
+func (l *Limiter) Zone() *time.Location {
+	for layer := range l.Layers {
 		if layer.Model().Quota {
 			return layer.Zone
 		}
@@ -126,34 +126,13 @@ func (l *Limiter) zone() *time.Location {
 }
 
 // checkLimits keeps a new top plan from getting another plan's limits by oversight.
-func checkLimits(rules []*layers.Rule, plans []string) error {
-	for _, rule := range rules {
-		for _, plan := range plans {
-			if _, ok := rule.Limit(plan); !ok {
-				return fmt.Errorf("%s: the plan %q has no limit; add `limit %s <n>`, where <n> may be unlimited", rule.Layer, plan, plan)
+func (l *Limiter) checkLimits() error {
+	for layer := range l.Layers {
+		for _, plan := range l.Plans() {
+			if _, ok := layer.Limit(plan); !ok {
+				return fmt.Errorf("%s: the plan %q has no limit; add `limit %s <n>`, where <n> may be unlimited", layer.Layer, plan, plan)
 			}
 		}
 	}
 	return nil
-}
-
-// allLayers yields the layers of every handler.
-func (l *Limiter) allLayers(yield func(*Layer) bool) {
-	for _, rules := range l.RuleSets {
-		for _, layer := range rules.Layers {
-			if !yield(layer) {
-				return
-			}
-		}
-	}
-}
-
-// distinctLayers has each of the limiter's layers once, as its first handler has it.
-func (l *Limiter) distinctLayers() (distinct []*Layer) {
-	for layer := range l.allLayers {
-		if !slices.ContainsFunc(distinct, layer.sharesCounters) {
-			distinct = append(distinct, layer)
-		}
-	}
-	return distinct
 }

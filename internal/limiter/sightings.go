@@ -14,22 +14,24 @@ const (
 	maxSightedRefusals = 8
 )
 
-// sightings keeps what only a request can tell, and the console needs to say
+// Sightings keeps what only a request can tell, and the console needs to say
 // why a client is refused: the plan in a token, and whose counter refused.
-type sightings struct {
+type Sightings struct {
 	plans *flatcache.Cache[struct{}]
-	// refusals has a line for each of a client's last few, newest first: its layer, address and key.
+	// refusals has a line for each of a client's last few, newest first: its layer, address and owner.
 	refusals *flatcache.Cache[struct{}]
 }
 
-type sightedRefusal struct {
-	layer layers.Layer
-	addr  netip.Addr
-	key   string // of the match
+// SightedRefusal is a refusal that this instance gave.
+type SightedRefusal struct {
+	Layer layers.Layer
+	Addr  netip.Addr
+	// Owner is set where it is of the kind [OwnedByValues]. The others follow from the client.
+	Owner Owner
 }
 
-func newSightings() *sightings {
-	return &sightings{
+func newSightings() *Sightings {
+	return &Sightings{
 		plans:    flatcache.New[struct{}](maxSightedClients, maxSightedBytes),
 		refusals: flatcache.New[struct{}](maxSightedClients, maxSightedBytes),
 	}
@@ -37,50 +39,61 @@ func newSightings() *sightings {
 
 // noteSighting writes only what is new, so a flood of refusals costs a read each.
 func (e *Evaluation) noteSighting() {
-	s, d, user := e.limiter.sightings, &e.decision, e.who.User
-	if user != "" && e.limiter.Settings.Subject.Plans.Claim != "" && d.Plan != "" && s.planOf(user) != d.Plan {
-		s.plans.Set(user, d.Plan, struct{}{})
+	s, d, c := e.limiter.Sightings, &e.decision, &e.client
+	if c.User != "" && e.limiter.Settings.Subject.Plans.Claim != "" && s.PlanOf(c.User) != d.Plan {
+		s.plans.Set(c.User, d.Plan, struct{}{})
 	}
-	// An address's counters need no note, unless their key is more than the address.
-	if !d.Refused || user == "" && d.Key == "" {
+	if !d.Refused {
 		return
 	}
-	client := sightedClient(user, e.ipKey)
-	noted := string(d.Layer) + " " + string(e.addr.AppendTo(make([]byte, 0, 40))) + " " + d.Key + "\n"
-	earlier, _, _ := s.refusals.Get(client)
+	hash := ""
+	if m := e.matchOf(d.Rule); m != nil && m.Owner.Kind == OwnedByValues {
+		hash = m.Owner.Key
+	} else if c.User == "" {
+		return // the console finds an address's own counters unaided
+	}
+	noted := string(d.Layer) + " " + string(c.Addr.AppendTo(make([]byte, 0, 40))) + " " + hash + "\n"
+	earlier, _, _ := s.refusals.Get(c.name())
 	for line := range strings.Lines(earlier) {
 		if line == noted {
 			return
 		}
 	}
 	lines := strings.SplitAfter(earlier, "\n")
-	s.refusals.Set(client, noted+strings.Join(lines[:min(len(lines), maxSightedRefusals-1)], ""), struct{}{})
+	s.refusals.Set(c.name(), noted+strings.Join(lines[:min(len(lines), maxSightedRefusals-1)], ""), struct{}{})
 }
 
-// sightedClient names a user, or else an address as keys have it.
-func sightedClient(user, ipKey string) string {
-	if user != "" {
-		return "user " + user
+// name is the user, or else the address.
+func (c *Client) name() string {
+	if c.User != "" {
+		return "user " + c.User
 	}
-	return ipKey
+	return c.IPKey
 }
 
-func (s *sightings) planOf(user string) string {
+// PlanOf returns the plan of a user's last request, where plans come from a claim.
+func (s *Sightings) PlanOf(user string) string {
 	plan, _, _ := s.plans.Get(user)
 	return plan
 }
 
-func (s *sightings) refusalsOf(user, ipKey string) (refusals []sightedRefusal) {
-	text, _, _ := s.refusals.Get(sightedClient(user, ipKey))
+// RefusalsOf returns a client's last few refusals, newest first.
+func (s *Sightings) RefusalsOf(c *Client) (refusals []SightedRefusal) {
+	text, _, _ := s.refusals.Get(c.name())
 	for line := range strings.Lines(text) {
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), " ")
-		addr, _ := netip.ParseAddr(fields[1]) // it is empty where a request has none
-		refusals = append(refusals, sightedRefusal{layers.Layer(fields[0]), addr, fields[2]})
+		refusal := SightedRefusal{Layer: layers.Layer(fields[0])}
+		refusal.Addr, _ = netip.ParseAddr(fields[1]) // it is empty where a request has none
+		if fields[2] != "" {
+			refusal.Owner = Owner{OwnedByValues, fields[2]}
+		}
+		refusals = append(refusals, refusal)
 	}
 	return refusals
 }
 
-func (s *sightings) forget(user string) {
+// Forget drops all that is known of a user.
+func (s *Sightings) Forget(user string) {
 	s.plans.Set(user, "", struct{}{})
-	s.refusals.Set(sightedClient(user, ""), "", struct{}{})
+	s.refusals.Set((&Client{User: user}).name(), "", struct{}{})
 }

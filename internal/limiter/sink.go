@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/reload"
 )
 
@@ -47,8 +48,20 @@ func (l *Limiter) acquireRecorder(settings EventSettings) (*events.Recorder, err
 		opts = events.Options{Postgres: l.Settings.Subject.Postgres, SpoolDir: filepath.Join(settings.Spool, l.Name)}
 	}
 	return reload.Acquire(l.resources, []any{l.Name, opts}, func() (*events.Recorder, error) {
-		return events.NewRecorder(opts, &l.eventCounts, l.log)
+		return events.NewRecorder(opts, &l.EventCounts, l.log)
 	}, (*events.Recorder).Close)
+}
+
+// openOverrides does nothing unless this is the limiter's first handler whose events go to Postgres.
+func (l *Limiter) openOverrides(settings EventSettings) (err error) {
+	if l.Overrides != nil || !settings.ToPostgres {
+		return nil
+	}
+	opts := overrides.Options{Postgres: l.Settings.Subject.Postgres, Limiter: l.Name, Folder: filepath.Join(settings.Spool, l.Name)}
+	l.Overrides, err = reload.Acquire(l.resources, []any{opts}, func() (*overrides.Table, error) {
+		return overrides.Open(opts, l.log)
+	}, (*overrides.Table).Close)
+	return err
 }
 
 // retention is the longest that any handler gives, since they share their rows. 0 keeps all.
@@ -68,8 +81,8 @@ func (l *Limiter) retention() time.Duration {
 	return slices.Max(given)
 }
 
-// sinkFault returns why events are not reaching Postgres, or nil.
-func (l *Limiter) sinkFault() (err error) {
+// SinkFault returns why events are not reaching Postgres, or nil.
+func (l *Limiter) SinkFault() (err error) {
 	for _, rules := range l.RuleSets {
 		err = cmp.Or(err, rules.Recorder.Fault())
 	}

@@ -1,9 +1,7 @@
 package limiter
 
 import (
-	"errors"
 	"net/http"
-	"slices"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/admin"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/caddyinfo"
@@ -21,26 +19,34 @@ func (rules *RuleSet) isUsageRequest(r *http.Request) bool {
 // AsksForUsage reports whether the request is for `usage_path`, and so is not for the app.
 func (e *Evaluation) AsksForUsage() bool { return e.asksForUsage }
 
-// Usage returns the caller's own plan and counts, in the enforced layers that count users.
+// Usage returns the caller's own plan and counts, in the enforced layers where nobody else shares them.
 func (e *Evaluation) Usage() (any, error) {
-	l := e.limiter
-	if e.who.User == "" {
+	l, c := e.limiter, &e.client
+	if c.User == "" {
 		return nil, respond.ErrAnonymous
 	}
-	plan := e.decision.Plan
-	if plan == "" {
-		return nil, errors.New("the store is out, and on_error has let the request pass unchecked")
+	plan, ofClient := Plan{Name: e.decision.Plan}, l.OverridesOf(e.decidedAt, c)
+	answer := admin.Usage{Plan: plan.Name, Layers: []admin.Counter{}} // never null in JSON
+	for _, layer := range l.OnePerCounter() {
+		if layer.Shadow || layer.Key.NeedsRequest() {
+			continue
+		}
+		counter := layer.Counter(layer.OwnerOf(c, nil), ofClient)
+		if counter.Owner.Kind != OwnedByUser && !layer.Key.IsOnly(PartUser, PartAPIKey) {
+			continue
+		}
+		s, err := l.Read(e.decidedAt, c, plan, counter, layer.Costs()[0])
+		if err != nil && l.Settings.Redis.OnError != OnErrorLocal {
+			return nil, err
+		}
+		if s.Counted() {
+			shown := admin.Counter{Layer: layer.Name(), Used: s.Used, Limit: s.Limit, Refused: s.Refused}
+			shown.ResetAt = respond.CeilToSecond(s.ResetAt).In(l.Zone())
+			if layer.DiffersByPlan() {
+				shown.Plan = plan.Name
+			}
+			answer.Layers = append(answer.Layers, shown)
+		}
 	}
-	own := l.probes(e.now, l.distinctLayers(), origin{e.who.User, e.addr}, []string{plan})
-	own = slices.DeleteFunc(own, func(p probe) bool { return p.layer.Shadow || !p.isOwn() })
-	counters, err := l.readAll(l.Store, e.now, own, nil)
-	if err != nil && l.Settings.Redis.OnError == OnErrorLocal {
-		counters, err = l.readAll(l.Store.Local(), e.now, own, nil)
-	}
-	usage := adminUsage(plan, counters)
-	usage.Layers = append([]admin.Counter{}, usage.Layers...) // never null in JSON
-	for i := range usage.Layers {
-		usage.Layers[i].ResetAt = respond.CeilToSecond(usage.Layers[i].ResetAt).In(l.zone())
-	}
-	return usage, err
+	return answer, nil
 }

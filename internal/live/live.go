@@ -3,20 +3,22 @@
 package live
 
 import (
+	"time"
+
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 )
 
 // Limiter is the rest of what the console shows and changes.
 type Limiter interface {
 	// Standing reads a client's counters. Where the store is out, it still says what it can.
-	Standing(Client) Standing
+	Standing(now time.Time, c Client) Standing
 	// StandingOfKey reads the counter that a layer has for one value of each part
 	// of its key. An error says what is wrong with the values, and never quotes them.
-	StandingOfKey(layer string, values []string) (Standing, error)
+	StandingOfKey(now time.Time, layer string, values []string) (Standing, error)
 	// Layers lists the layers that some handler has.
-	Layers() []Layer
+	Layers() []LayerSummary
 	// CachedPlan returns what uplan:{id} holds, or "".
-	CachedPlan(user string) (string, error)
+	CachedPlan(now time.Time, user string) (string, error)
 	// Forget drops what this instance has noted of a user's requests.
 	Forget(user string)
 	// Overrides is nil unless events go to Postgres.
@@ -28,8 +30,8 @@ type Limiter interface {
 	Diagnose() Diagnosis
 }
 
-// Layer is a layer of some handler.
-type Layer struct {
+// LayerSummary describes the layers of one name, over all handlers.
+type LayerSummary struct {
 	Name string
 	// Own says that the operator defined it.
 	Own bool

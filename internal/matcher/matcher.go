@@ -2,6 +2,7 @@
 package matcher
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"net/http"
@@ -22,7 +23,12 @@ type set struct {
 	paths []pathPattern
 	// modules is the set as it was configured.
 	modules caddy.ModuleMap
+	// maySetPlaceholders says that a matcher may leave something behind, as a regexp does its groups.
+	maySetPlaceholders bool
 }
+
+// readOnly are the matchers that are known to set no placeholder.
+var readOnly = []string{"client_ip", "header", "host", "method", "path", "protocol", "query", "remote_ip", "vars"}
 
 // pathPattern can rule a path out far more cheaply than Caddy's matcher can.
 type pathPattern struct {
@@ -40,6 +46,9 @@ func Load(ctx caddy.Context, raw caddyhttp.RawMatcherSets) (Sets, error) {
 			return nil, err
 		}
 		s := set{modules: modules}
+		for name := range flatten(modules) {
+			s.maySetPlaceholders = s.maySetPlaceholders || !slices.Contains(readOnly, name)
+		}
 		for _, name := range slices.Sorted(maps.Keys(modules)) {
 			matcher, err := ctx.LoadModuleByID("http.matchers."+name, modules[name])
 			if err != nil {
@@ -94,24 +103,45 @@ func IsClean(path string) bool {
 	return caddyhttp.CleanPath(path, true) == path && strings.TrimRightFunc(path, unicode.IsControl) == path
 }
 
+// Result is a request that has matched.
+type Result struct {
+	// Route names the set that matched.
+	Route string
+	// Request has the placeholders that the set's matchers left, such as a regexp's
+	// groups. The request that the site goes on with never has them.
+	Request *http.Request
+}
+
 // Match reports whether a request matches, as it is or with its path trimmed:
-// FastAPI's routes match /login%0A too. route names the set that matched.
-func (sets Sets) Match(r Request) (route string, matches bool, err error) {
+// FastAPI's routes match /login%0A too.
+func (sets Sets) Match(r Request) (found Result, matches bool, err error) {
 	for i := range sets {
-		s, tried := &sets[i], r.Request
+		s := &sets[i]
 		if !s.mayMatch(r.plainPath) {
 			continue
 		}
-		matches, err = s.matchers.MatchWithError(tried)
-		if !matches && err == nil && r.trimmed != nil {
-			tried = r.trimmed
-			matches, err = s.matchers.MatchWithError(tried)
-		}
-		if matches || err != nil {
-			return s.route(tried), matches, err
+		for _, tried := range [...]*http.Request{r.Request, r.trimmed} {
+			if tried == nil {
+				continue
+			}
+			if s.maySetPlaceholders {
+				tried = withOwnPlaceholders(tried)
+			}
+			if matches, err = s.matchers.MatchWithError(tried); matches || err != nil {
+				return Result{s.route(tried), tried}, matches, err
+			}
 		}
 	}
-	return "", false, nil
+	return Result{}, false, nil
+}
+
+// withOwnPlaceholders returns a request that can read r's placeholders, but not change them.
+func withOwnPlaceholders(r *http.Request) *http.Request {
+	own := caddy.NewEmptyReplacer()
+	if site, ok := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
+		own.Map(site.Get)
+	}
+	return r.WithContext(context.WithValue(r.Context(), caddy.ReplacerCtxKey, own))
 }
 
 // AnyRoute is the route of a request that was not matched by its path.

@@ -11,42 +11,36 @@ import (
 )
 
 // limitHeaders are the headers that tell a client where it stands in a layer.
-// A 429 is cached, so what a value depends on must be in refusalKey.
-var limitHeaders = [...]struct {
-	name  string
-	value func(*layers.Status) string
-}{
-	{"X-RateLimit-Limit", func(s *layers.Status) string { return strconv.FormatInt(s.Limit, 10) }},
-	{"X-RateLimit-Remaining", func(s *layers.Status) string { return strconv.FormatInt(s.Remaining(), 10) }},
-	{"X-RateLimit-Reset", func(s *layers.Status) string { return strconv.FormatInt(CeilToSecond(s.ResetAt).Unix(), 10) }},
-	{"X-RateLimit-Layer", func(s *layers.Status) string { return string(s.Layer) }},
+var limitHeaders = [...]string{"X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "X-RateLimit-Layer"}
+
+// limitHeaderValues has their values in the same order. A 429 is cached, so what
+// a value depends on must be in refusalKey.
+func limitHeaderValues(s *layers.Status) [len(limitHeaders)]string {
+	var numbers strings.Builder // they share one allocation
+	numbers.Grow(32)
+	format := func(n int64) string {
+		start := numbers.Len()
+		numbers.Write(strconv.AppendInt(make([]byte, 0, 20), n, 10))
+		return numbers.String()[start:]
+	}
+	return [...]string{format(s.Limit), format(s.Remaining()), format(CeilToSecond(s.ResetAt).Unix()), string(s.Layer)}
 }
 
-// limitHeaderKeys are their keys in an http.Header, and exposedHeaders is their list for CORS.
-var limitHeaderKeys, exposedHeaders = func() (keys []string, exposed string) {
-	names := []string{"Retry-After"}
-	for _, header := range limitHeaders {
-		keys = append(keys, http.CanonicalHeaderKey(header.name))
-		names = append(names, header.name)
+// limitHeaderKeys are their keys in an http.Header.
+var limitHeaderKeys = func() (keys []string) {
+	for _, name := range limitHeaders {
+		keys = append(keys, http.CanonicalHeaderKey(name))
 	}
-	return keys, strings.Join(names, ", ")
+	return keys
 }()
+
+// exposedHeaders is their list for CORS.
+var exposedHeaders = "Retry-After, " + strings.Join(limitHeaders[:], ", ")
 
 // LimitValue returns the value of the header X-RateLimit-{name}, in any letter case.
 func LimitValue(name string, s *layers.Status) string {
-	for _, header := range limitHeaders {
-		if strings.EqualFold(strings.TrimPrefix(header.name, "X-RateLimit-"), name) {
-			return header.value(s)
-		}
-	}
-	return ""
-}
-
-func limitHeaderValues(s *layers.Status) (values [len(limitHeaders)]string) {
-	for i, header := range limitHeaders {
-		values[i] = header.value(s)
-	}
-	return values
+	i := slices.IndexFunc(limitHeaders[:], func(header string) bool { return strings.EqualFold(header, "X-RateLimit-"+name) })
+	return limitHeaderValues(s)[i]
 }
 
 // setHeaders gives each key one value. They share an array, which saves allocations.

@@ -2,40 +2,51 @@ package respond
 
 import (
 	"errors"
+	"io"
 	"net/http"
+	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-// Admission is a request that was let in.
+// Admission is a request that was let in. Its response has two moments, and Pass
+// tells it of each exactly once, however the response ends.
 type Admission interface {
 	// Counted reports whether an enforced layer of this handler counted the request.
 	Counted() bool
-	// Status is the layer that the headers describe. Settle may change it.
+	// Status is the layer that the headers describe. OnStatus may change it.
 	Status() *layers.Status
-	// NeedsSettling reports whether the charge depends on the response's status.
-	NeedsSettling() bool
-	// Settle takes the response's status, before the client gets it.
-	Settle(status int)
+	// AwaitsResponse reports whether the two moments matter. If not, Pass may leave them out.
+	AwaitsResponse() bool
+	// OnStatus comes before the final status is written, so that the client's next request finds its effect.
+	OnStatus(now time.Time, status int, header http.Header)
+	// OnEnd comes when the app has ended the response. header then has the trailers too.
+	OnEnd(now time.Time, header http.Header)
 }
 
 // Pass hands a request on, and adds the headers to its response.
 func (rs *Responder) Pass(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, admission Admission) error {
 	addsHeaders := rs.opts.Headers && admission.Counted()
-	if !addsHeaders && !admission.NeedsSettling() {
+	if !addsHeaders && !admission.AwaitsResponse() {
 		return next.ServeHTTP(w, r)
 	}
 	pw := &passWriter{admission: admission, addsHeaders: addsHeaders, exposesHeaders: rs.allowedOrigin(r) != ""}
 	pw.ResponseWriter = w
-	// Not every response goes through WriteHeader: Caddy writes a failed proxy's to the writer underneath.
+	// The app's handlers may read the headers, or flush them through a writer that is not ours.
 	pw.addHeaders()
 
+	status := http.StatusInternalServerError // stands after a panic
+	defer func() {
+		// Caddy writes an error's status, such as a failed proxy's, to the writer underneath.
+		pw.begin(status)
+		if admission.AwaitsResponse() {
+			admission.OnEnd(time.Now(), pw.Header())
+		}
+	}()
 	err := next.ServeHTTP(pw, r)
-	if !pw.sawFinalStatus {
-		pw.onStatus(statusOf(err))
-	}
+	status = statusOf(err)
 	return err
 }
 
@@ -49,28 +60,55 @@ func statusOf(err error) int {
 	return http.StatusInternalServerError
 }
 
-// passWriter acts as the response begins. Flushing and hijacking pass through.
+// passWriter notices when the response begins, whichever call begins it. Hijacking passes through.
 type passWriter struct {
 	caddyhttp.ResponseWriterWrapper
 	admission                   Admission
 	addsHeaders, exposesHeaders bool
-	sawFinalStatus              bool
-	// values caches the header values of the status in valuesOf.
-	values   [len(limitHeaders)]string
-	valuesOf layers.Status
+	hasBegun                    bool
+	// values caches the header values of the count in shown.
+	values [len(limitHeaders)]string
+	shown  count
+}
+
+type count struct {
+	rule *layers.Rule
+	used int64
 }
 
 func (w *passWriter) WriteHeader(status int) {
-	w.onStatus(status)
+	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
+		w.begin(status)
+	} else {
+		w.addHeaders()
+	}
 	w.ResponseWriter.WriteHeader(status)
 }
 
-// onStatus settles before the client hears, so that its next request finds any refund made.
-func (w *passWriter) onStatus(status int) {
-	if !w.sawFinalStatus {
-		w.admission.Settle(status)
+func (w *passWriter) Write(p []byte) (int, error) {
+	w.begin(http.StatusOK)
+	return w.ResponseWriter.Write(p)
+}
+
+func (w *passWriter) ReadFrom(r io.Reader) (int64, error) {
+	w.begin(http.StatusOK)
+	return w.ResponseWriterWrapper.ReadFrom(r)
+}
+
+func (w *passWriter) FlushError() error {
+	w.begin(http.StatusOK)
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+// begin takes the final status. Only its first call counts.
+func (w *passWriter) begin(status int) {
+	if w.hasBegun {
+		return
 	}
-	w.sawFinalStatus = w.sawFinalStatus || status >= http.StatusOK || status == http.StatusSwitchingProtocols
+	w.hasBegun = true
+	if w.admission.AwaitsResponse() {
+		w.admission.OnStatus(time.Now(), status, w.Header())
+	}
 	// reverse_proxy adds the upstream's headers to ours, and clears both after a 1xx, so set them again.
 	w.addHeaders()
 }
@@ -79,8 +117,9 @@ func (w *passWriter) addHeaders() {
 	if !w.addsHeaders {
 		return
 	}
-	if status := w.admission.Status(); *status != w.valuesOf {
-		w.values, w.valuesOf = limitHeaderValues(status), *status
+	status := w.admission.Status()
+	if now := (count{status.Rule, status.Used}); now != w.shown {
+		w.values, w.shown = limitHeaderValues(status), now
 	}
 	setHeaders(w.Header(), limitHeaderKeys, w.values[:])
 	if w.exposesHeaders {

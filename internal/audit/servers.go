@@ -1,4 +1,4 @@
-package limiter
+package audit
 
 import (
 	"context"
@@ -9,28 +9,30 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 )
 
 const inspectionTimeout = 5 * time.Second
 
-// Inspect warns of what is wrong with the servers' settings and the files. A
+// Servers warns of what is wrong with the servers' settings and the files. A
 // server that does not answer keeps its last warnings: its outage shows elsewhere.
-func (l *Limiter) Inspect(ctx context.Context) {
-	l.inspectFiles()
+func Servers(ctx context.Context, l *limiter.Limiter) {
+	Files(l)
 
 	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
 	defer cancel()
 	var inspections sync.WaitGroup
-	inspections.Go(func() { l.inspectEviction(ctx) })
+	inspections.Go(func() { eviction(ctx, l) })
 	inspections.Go(func() {
 		if texts, err := l.Resolver.Inspect(ctx); err == nil {
-			l.warnings.Replace("lookups", texts...)
+			l.Warnings.Replace("lookups", texts...)
 		}
 	})
 	inspections.Wait()
 }
 
-func (l *Limiter) inspectEviction(ctx context.Context) {
+func eviction(ctx context.Context, l *limiter.Limiter) {
 	policies, err := l.Store.EvictionPolicies(ctx)
 	if err != nil {
 		return
@@ -41,10 +43,11 @@ func (l *Limiter) inspectEviction(ctx context.Context) {
 			texts = append(texts, "redis: maxmemory-policy is "+policy+", so a full Redis would drop counters and hand out quota; set noeviction")
 		}
 	}
-	l.warnings.Replace("eviction", texts...)
+	l.Warnings.Replace("eviction", texts...)
 }
 
-func (l *Limiter) inspectFiles() {
+// Files warns of a secret's file that has changed, and of a spool that cannot be written.
+func Files(l *limiter.Limiter) {
 	var texts []string
 	for _, rules := range l.RuleSets {
 		for _, path := range rules.Files.Changed() {
@@ -60,7 +63,7 @@ func (l *Limiter) inspectFiles() {
 				"let Caddy's user write there, or name another folder with `spool`", folder, err))
 		}
 	}
-	l.warnings.Replace("files", texts...)
+	l.Warnings.Replace("files", texts...)
 }
 
 // tryWriting creates no folder, which would belong to whoever runs `check`.

@@ -16,53 +16,43 @@ import (
 func (l *Limiter) logLimits() {
 	logged := map[string]bool{}
 	for _, rules := range l.RuleSets {
-		lines, sink := rules.summary(), rules.Events.Sink()
-		if key := fmt.Sprint(lines, sink); !logged[key] {
+		if key := fmt.Sprint(rules.Layers, rules.Events.Sink()); !logged[key] {
 			logged[key] = true
-			l.log.Info("limits in force", zap.Strings("layers", lines), zap.String("store", l.storeKind()), zap.String("sink", sink))
+			l.log.Info("limits in force",
+				zap.Stringers("layers", rules.Layers), zap.String("store", l.StoreKind()), zap.String("sink", rules.Events.Sink()))
 		}
 	}
 }
 
-// LimitsInForce describes each different rule in a line. differ says that
-// handlers count in one layer by different rules.
-func (l *Limiter) LimitsInForce() (lines []string, differ bool) {
-	for _, rules := range l.RuleSets {
-		lines = appendNew(lines, rules.summary()...)
+// String describes all the layer's settings in a line.
+func (layer *HandlerLayer) String() string {
+	line := layer.Label() + ": " + layer.DescribeCounting() + describeRequests(layer)
+	if len(layer.Refund) > 0 {
+		line += "; refund " + layer.Refund.String()
 	}
-	return lines, len(lines) > len(l.distinctLayers())
+	if len(layer.Count) > 0 {
+		line += "; count " + layer.Count.String()
+	}
+	return line
 }
 
-func (rules *RuleSet) summary() (lines []string) {
-	for _, layer := range rules.Layers {
-		line := LayerName(layer.Rule) + ": " + describeCounting(layer) + describeRequests(layer)
-		if layer.Model().Quota && len(rules.Refunds) > 0 {
-			line += "; refund " + rules.Refunds.String()
-		}
-		if len(layer.Count) > 0 {
-			line += "; count " + layer.Count.String()
-		}
-		lines = append(lines, line)
+// Label is the layer's name for the operator.
+func (layer *HandlerLayer) Label() string {
+	if layer.Shadow {
+		return layer.Name() + " (shadow)"
 	}
-	return lines
+	return layer.Name()
 }
 
-// LayerName is a rule's name for the operator.
-func LayerName(rule *layers.Rule) string {
-	if rule.Shadow {
-		return string(rule.Layer) + " (shadow)"
-	}
-	return string(rule.Layer)
-}
-
-func describeCounting(layer *Layer) string {
+// DescribeCounting has the settings on which layers that share counters should agree.
+func (layer *HandlerLayer) DescribeCounting() string {
 	return describeLimits(layer.Rule) + describePeriod(layer.Rule) + describeKey(layer)
 }
 
-func describeKey(layer *Layer) (text string) {
-	if len(layer.Key.Parts) > 0 {
+func describeKey(layer *HandlerLayer) (text string) {
+	if layer.Own {
 		text = " by " + layer.Key.String() + ","
-	} else if layer.PerUser {
+	} else if layer.CountsUsers() && !layer.Model().Quota {
 		text = " users by id,"
 	}
 	if bits := layer.Key.IPv4Bits; bits != 0 {
@@ -74,9 +64,9 @@ func describeKey(layer *Layer) (text string) {
 	return text
 }
 
-func describeRequests(layer *Layer) string {
+func describeRequests(layer *HandlerLayer) string {
 	text := " on every request"
-	if !layer.ByMatchers {
+	if !layer.Own {
 		text = describePaths(layer.Rule)
 	} else if len(layer.Match) > 0 {
 		text = " on " + layer.Match.String()
@@ -144,14 +134,4 @@ func applicableExemptions(rule *layers.Rule) (applicable []string) {
 func overlap(a, b string) bool {
 	a, b = strings.ToLower(a), strings.ToLower(b)
 	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
-}
-
-// appendNew appends the items that the list does not have yet.
-func appendNew[T comparable](list []T, items ...T) []T {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
 }

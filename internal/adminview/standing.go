@@ -1,0 +1,172 @@
+package adminview
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
+)
+
+func (v view) newStanding() live.Standing {
+	return live.Standing{Fault: v.l.Store.Fault(), OnError: v.l.Settings.Redis.OnError}
+}
+
+// Standing gathers all that a client's next request could meet.
+func (v view) Standing(now time.Time, asked live.Client) live.Standing {
+	s := v.newStanding()
+	s.Plan, s.Unseen = layers.Anon, v.unseenLayers()
+	plans, doubt := v.everyPlan(), limiter.Sure
+	if asked.User != "" {
+		s.Plan, s.PlanIsLastSeen, doubt = v.planOf(now, asked)
+		plans = v.l.Plans()
+		if s.Plan != "" {
+			plans = []string{s.Plan}
+		}
+	}
+
+	client := limiter.NewClient(asked.User, asked.Addr)
+	refusals, addrs := v.l.Sightings.RefusalsOf(&client), []netip.Addr{asked.Addr}
+	for _, refusal := range refusals {
+		addrs = appendNew(addrs, refusal.Addr)
+	}
+	// Counters that are not the client's own are shown only if they refuse.
+	var others []counter
+	var blocks []live.Counter
+	for _, addr := range appendNew(addrs, asked.RefusedAt...) {
+		from := limiter.NewClient(asked.User, addr)
+		blocks = append(blocks, v.blocks(now, from)...)
+		for _, c := range v.countersOf(now, from, plans) {
+			c.plan.Doubt = doubt
+			if from == client && c.isOwn() {
+				v.read(now, c, &s, nil)
+			} else {
+				others = append(others, c)
+			}
+		}
+	}
+	for _, refusal := range refusals {
+		delete(s.Unseen, string(refusal.Layer))
+		for _, layer := range v.l.OnePerRule() {
+			if layer.Layer == refusal.Layer && refusal.Owner.Kind == limiter.OwnedByValues {
+				others = append(others, v.underEachPlan(now, layer, refusal.Owner, limiter.NewClient(asked.User, refusal.Addr), plans)...)
+			}
+		}
+	}
+	for _, c := range others {
+		v.read(now, c, &s, live.Counter.Refuses)
+	}
+	s.Counters = append(s.Counters, blocks...)
+	if asked.User == "" {
+		s.Counters = append(s.Counters, v.keyBar(now, client.IPKey)...)
+	}
+	return s
+}
+
+func (v view) StandingOfKey(now time.Time, name string, typed []string) (s live.Standing, err error) {
+	var counters []counter
+	for _, layer := range v.l.OnePerRule() {
+		if layer.Name() != name || !layer.Own {
+			continue
+		}
+		owner, client, wrong := layer.OwnerOfTyped(typed)
+		if wrong != nil {
+			err = wrong // unless the values fit another handler's key
+			continue
+		}
+		counters = append(counters, v.underEachPlan(now, layer, owner, client, v.everyPlan())...)
+	}
+	if counters == nil {
+		return s, err
+	}
+	s = v.newStanding()
+	for _, c := range counters {
+		v.read(now, c, &s, nil)
+	}
+	return s, nil
+}
+
+// planOf has no token to go by, so where a claim may name the plan, it does not assume the
+// default one. It returns "" for an unknown plan. doubt is that of the user's requests.
+func (v view) planOf(now time.Time, c live.Client) (name string, isLastSeen bool, doubt limiter.Doubt) {
+	who, opts := subject.Subject{User: c.User}, v.l.Settings.Subject.Plans
+	plan, err := v.l.ReadPlan(now, who)
+	if err != nil {
+		plan = v.l.RecallPlan(now, who)
+	}
+	mayBeClaimed := opts.Claim != "" && plan.Name == opts.Default && opts.Users[c.User] == ""
+	if mayBeClaimed {
+		cached, _ := v.l.Store.CachedPlan(now, c.User)
+		mayBeClaimed = cached == ""
+	}
+	if !mayBeClaimed && plan.Doubt == limiter.Sure {
+		return plan.Name, false, limiter.Sure
+	}
+	if name = cmp.Or(v.l.Sightings.PlanOf(c.User), c.LastPlan); !slices.Contains(v.l.Plans(), name) {
+		name = ""
+	}
+	// Each plan is read as itself, and not as the most generous one.
+	return name, name != "", min(plan.Doubt, limiter.Claimed)
+}
+
+// blocks returns the overrides that block a client. An exemption shields it from
+// those after it, and so does an override of one layer, in that layer.
+func (v view) blocks(now time.Time, c limiter.Client) (blocks []live.Counter) {
+	var spared []string
+	for _, o := range v.l.OverridesOf(now, &c) {
+		if o.Layer != "" {
+			if v.l.HasLayer(o.Layer) {
+				spared = appendNew(spared, o.Layer)
+			}
+			continue
+		}
+		reached := slices.DeleteFunc(v.l.OnePerCounter(), func(layer *limiter.HandlerLayer) bool { return slices.Contains(spared, layer.Name()) })
+		if !o.IsBlock() || len(reached) == 0 {
+			break
+		}
+		block := live.Counter{
+			Layer: string(limiter.BlockedLayer), ResetAt: cmp.Or(o.Until, now.Add(limiter.LongestBlockWait)),
+			Shadow:  !slices.ContainsFunc(reached, func(layer *limiter.HandlerLayer) bool { return !layer.Shadow }),
+			Refused: true, Override: o, Spares: spared, TooLow: true,
+		}
+		if o.IP.IsValid() {
+			block.Owner.Network = o.Network()
+		}
+		blocks = append(blocks, block)
+	}
+	return blocks
+}
+
+// keyBar returns the bar on an address that has sent too many unknown API keys, if it has one.
+func (v view) keyBar(now time.Time, ipKey string) []live.Counter {
+	until := v.l.Resolver.KeysBarredUntil(now, ipKey)
+	if until.IsZero() {
+		return nil
+	}
+	return []live.Counter{{
+		Layer: string(limiter.KeyGuessingLayer), Used: subject.MaxKeyMisses, Limit: subject.MaxKeyMisses, ResetAt: until,
+		Refused: true, Shadow: v.l.WhollyShadow(), Owner: live.Owner{Network: ipKey}, InProcess: true,
+		Reset: func() error {
+			v.l.Resolver.ForgetUnknownKeys(ipKey)
+			return nil
+		},
+	}}
+}
+
+// unseenLayers returns those whose key takes more of a request than its user and its address.
+func (v view) unseenLayers() map[string]time.Duration {
+	unseen := map[string]time.Duration{}
+	for layer := range v.l.Layers {
+		if !layer.Key.IsOnly(limiter.PartIP, limiter.PartUser, limiter.PartGlobal) {
+			unseen[layer.Name()] = layer.LongestWait()
+		}
+	}
+	if v.l.Settings.Redis.URL != "" { // there may be other instances, each with its own bars
+		unseen[string(limiter.KeyGuessingLayer)] = time.Minute
+	}
+	return unseen
+}

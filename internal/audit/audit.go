@@ -1,0 +1,70 @@
+// Package audit finds mistakes in a limiter's set-up, and adds them to its warnings.
+// It looks at the configuration, at the servers and files, and at the traffic.
+package audit
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
+)
+
+const (
+	trafficEvery = time.Second
+	serversEvery = time.Minute
+	// Before this many requests, it may be chance that no layer has covered any.
+	requestsBeforeWarning = 100
+)
+
+// Watch keeps the warnings up to date until ctx ends.
+func Watch(ctx context.Context, l *limiter.Limiter) {
+	Configuration(l)
+	go repeat(ctx, trafficEvery, func() { Warnings(l) })
+	go repeat(ctx, serversEvery, func() { Servers(ctx, l) })
+}
+
+func repeat(ctx context.Context, pause time.Duration, work func()) {
+	for ctx.Err() == nil {
+		work()
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Warnings returns what is wrong with the set-up, as far as is known now.
+func Warnings(l *limiter.Limiter) []string {
+	var problems []string
+	for _, problem := range l.Overrides.List().Problems(l.HasLayer) {
+		problems = append(problems, "overrides: "+problem)
+	}
+	l.Warnings.Replace("overrides", problems...)
+	l.Warnings.Replace("credentials", l.Resolver.Warnings()...)
+	l.Warnings.Replace("coverage", coverage(l)...)
+	return l.Warnings.All()
+}
+
+func coverage(l *limiter.Limiter) []string {
+	var seen, covered int64
+	for _, rules := range l.RuleSets {
+		seen += rules.Seen.SinceLoad()
+	}
+	var places []string
+	for layer := range l.Layers {
+		covered += layer.Covered.SinceLoad()
+		for _, place := range append(slices.Clone(layer.Prefixes.List()), layer.Match.String()) {
+			if place != "" && !slices.Contains(places, place) {
+				places = append(places, place)
+			}
+		}
+	}
+	if seen < requestsBeforeWarning || covered > 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("no layer has covered any of the first %d requests, so nothing is limited; "+
+		"the layers apply to %q, and throttled_prefixes, daily_prefixes, auth_prefixes and `match` change that",
+		requestsBeforeWarning, places[:min(len(places), 10)])}
+}

@@ -1,0 +1,77 @@
+package limiter
+
+import (
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+)
+
+// Counter is what a client meets in one layer. Requests are charged to counters,
+// and usage_path, `check` and the console read the same ones.
+type Counter struct {
+	*HandlerLayer
+	Owner Owner
+	// Override replaces the plan's limit, or blocks the client. It may be nil.
+	Override *overrides.Override
+}
+
+// OverridesOf returns those in force for a client.
+func (l *Limiter) OverridesOf(now time.Time, c *Client) overrides.Client {
+	return l.Overrides.List().For(now, c.User, c.Addr)
+}
+
+// Counter returns an owner's counter under a client's overrides. A user who is given a
+// limit in a layer that others share gets a counter of their own, which nobody else can spend.
+func (layer *HandlerLayer) Counter(owner Owner, ofClient overrides.Client) Counter {
+	c := Counter{layer, owner, ofClient.In(layer.Name(), layer.isGuard())}
+	if c.HasOwnLimit() && c.Override.UserID != "" && !layer.CountsUsers() {
+		c.Owner = Owner{}
+	}
+	return c
+}
+
+// HasOwnLimit reports whether an override replaces the plan's limit.
+func (c *Counter) HasOwnLimit() bool { return c.Override != nil && !c.Override.IsBlock() }
+
+// IsBlocked reports whether an override refuses the client outright.
+func (c *Counter) IsBlocked() bool { return c.Override != nil && c.Override.IsBlock() }
+
+// forStore is a request for the counter, as the store takes it.
+func (c *Counter) forStore(route string, cost int64) layers.Match {
+	m := layers.Match{Rule: c.Rule, Route: route, Cost: cost, Key: c.Owner.Key}
+	m.Override.OwnCounter = c.Owner.Kind == OwnedByUser
+	if c.HasOwnLimit() {
+		m.Override.IsSet, m.Override.Limit = true, c.Override.Limit
+	}
+	return m
+}
+
+func storeRequest(c *Client, plan Plan, matches ...layers.Match) layers.Request {
+	return layers.Request{
+		Matches: matches, User: c.User, IP: c.IPKey,
+		Plan: plan.Name, PlanUnsure: plan.Doubt != Sure, PlanUnknown: plan.Doubt == Unknown,
+	}
+}
+
+// Read says where a client stands with a request of this cost, and changes nothing. The
+// status is zero if the counter does not count the client. An error says that Redis is
+// out. The status is then this instance's own under `on_error local`, and otherwise zero.
+func (l *Limiter) Read(now time.Time, c *Client, plan Plan, counter Counter, cost int64) (layers.Status, error) {
+	req := storeRequest(c, plan, counter.forStore("", cost))
+	statuses, err := l.Store.Usage(now, req)
+	if local := l.Store.Local(); err != nil && local != nil {
+		statuses, _ = local.Usage(now, req) // memory does not fail
+	}
+	if len(statuses) == 0 {
+		return layers.Status{}, err
+	}
+	return statuses[0], err
+}
+
+// Reset deletes a counter and its lock, also where the client is unlimited for now.
+func (l *Limiter) Reset(now time.Time, c *Client, plan Plan, counter Counter) error {
+	match := counter.forStore("", 1)
+	match.Override.IsSet, match.Override.Limit = true, 0
+	return l.Store.Reset(now, storeRequest(c, plan, match))
+}
