@@ -23,8 +23,8 @@ type counter struct {
 // countersOf returns those whose owner follows from the client alone.
 func (v view) countersOf(now time.Time, c limiter.Client, plans []string) (counters []counter) {
 	for _, layer := range v.l.OnePerRule() {
-		if !layer.Key.NeedsRequest() {
-			counters = append(counters, v.underEachPlan(now, layer, layer.OwnerOf(&c, nil), c, plans)...)
+		if found, known := layer.CounterOf(&c, v.l.OverridesOf(now, &c)); known {
+			counters = append(counters, v.underEachPlan(now, layer, found.Owner, c, plans)...)
 		}
 	}
 	return counters

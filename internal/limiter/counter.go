@@ -3,6 +3,7 @@ package limiter
 import (
 	"time"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/keypart"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
@@ -29,6 +30,13 @@ func (layer *HandlerLayer) Counter(owner Owner, ofClient overrides.Client) Count
 		c.Owner = Owner{}
 	}
 	return c
+}
+
+// CounterOf returns the counter that a client meets whatever they ask for. It is
+// not known if that depends on a request's body or placeholders.
+func (layer *HandlerLayer) CounterOf(c *Client, ofClient overrides.Client) (counter Counter, known bool) {
+	counter = layer.Counter(layer.OwnerOf(c, func(Part) keypart.Value { return keypart.Value{} }), ofClient)
+	return counter, !layer.Key.NeedsRequest() || counter.Owner.Kind == OwnedByUser
 }
 
 // HasOwnLimit reports whether an override replaces the plan's limit.

@@ -28,11 +28,8 @@ func (e *Evaluation) Usage() (any, error) {
 	plan, ofClient := Plan{Name: e.decision.Plan}, l.OverridesOf(e.decidedAt, c)
 	answer := admin.Usage{Plan: plan.Name, Layers: []admin.Counter{}} // never null in JSON
 	for _, layer := range l.OnePerCounter() {
-		if layer.Shadow || layer.Key.NeedsRequest() {
-			continue
-		}
-		counter := layer.Counter(layer.OwnerOf(c, nil), ofClient)
-		if counter.Owner.Kind != OwnedByUser && !layer.Key.IsOnly(PartUser, PartAPIKey) {
+		counter, _ := layer.CounterOf(c, ofClient)
+		if layer.Shadow || counter.Owner.Kind != OwnedByUser && !layer.Key.IsOnly(PartUser, PartAPIKey) {
 			continue
 		}
 		s, err := l.Read(e.decidedAt, c, plan, counter, layer.Costs()[0])

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -25,11 +26,12 @@ import (
 	_ "github.com/caddyserver/caddy/v2/modules/standard" // respond, reverse_proxy and the like
 
 	_ "github.com/cnpj-ratelimit/caddy-cnpj-ratelimit" // the module under test
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 // JWTSecret signs the tokens of [Client.SignedIn].
-const JWTSecret = "a-secret-that-only-signs-the-tests-tokens" //nolint:gosec // it guards nothing
+const JWTSecret = "a-secret-that-only-signs-the-tests-tokens"
 
 // JWT is the setting that recognises those tokens.
 const JWT = "\ncnpj_ratelimit jwt {\nsecret " + JWTSecret + "\n}\n"
@@ -55,6 +57,7 @@ type Site struct {
 	t      testing.TB
 	dir    string // Caddy's data and its log
 	server atomic.Pointer[caddyhttp.Server]
+	app    any // the module's
 	unload func()
 }
 
@@ -153,6 +156,7 @@ func (s *Site) load(lines []string) error {
 		return err
 	}
 	s.server.Store(server)
+	s.app, _ = ctx.App("cnpj_ratelimit") // start has loaded it
 	s.unload()
 	s.unload = cancel
 	return nil
@@ -192,6 +196,12 @@ func start(ctx caddy.Context) (*caddyhttp.Server, error) {
 
 // ServeHTTP lets a test bring a ResponseWriter of its own, or put the site behind a real listener.
 func (s *Site) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.server.Load().ServeHTTP(w, r) }
+
+// Limiter returns the site's limiter, for a test that brings a clock of its own or looks inside.
+// The app exports no way to it, since that would be released.
+func (s *Site) Limiter() *limiter.Limiter {
+	return (*limiter.Limiter)(reflect.ValueOf(s.app).Elem().FieldByName("limiters").MapIndex(reflect.ValueOf(s.Name)).UnsafePointer())
+}
 
 func (s *Site) logFile() string { return filepath.Join(s.dir, "caddy.log") }
 
