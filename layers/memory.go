@@ -3,8 +3,6 @@ package layers
 import (
 	"sync"
 	"time"
-
-	"github.com/maypok86/otter/v2"
 )
 
 const (
@@ -22,19 +20,14 @@ func NewMemory() *Store { return &Store{backend: newMemory()} }
 type memory struct {
 	mu            sync.Mutex
 	users, others counters
-	plans         *otter.Cache[string, cachedPlan]
-}
-
-type cachedPlan struct {
-	name      string
-	expiresAt time.Time
+	plans         *table[string]
 }
 
 func newMemory() *memory {
 	return &memory{
 		others: newCounters(maxIPCounters),
 		users:  newCounters(maxUserCounters),
-		plans:  otter.Must(&otter.Options[string, cachedPlan]{MaximumSize: maxCachedPlans}),
+		plans:  newTable[string](maxCachedPlans),
 	}
 }
 
@@ -51,7 +44,7 @@ func (m *memory) run(now time.Time, act action, transactions []transaction) erro
 	for i := range transactions {
 		tx := &transactions[i]
 		if tx.planKey != "" {
-			tx.found = m.plan(now, tx.planKey)
+			tx.found, _ = m.plans.get(now, tx.planKey)
 		}
 		if !tx.ran() {
 			continue
@@ -83,40 +76,26 @@ func (m *memory) act(now time.Time, act action, c *check) {
 	c.refused = c.lockLeft > 0 || c.overLimit()
 }
 
-func (m *memory) plan(now time.Time, key string) string {
-	if plan, ok := m.plans.GetIfPresent(key); ok && now.Before(plan.expiresAt) {
-		return plan.name
-	}
-	return ""
-}
-
 func (m *memory) setPlan(now time.Time, key, plan string, ttl time.Duration) error {
-	m.plans.Set(key, cachedPlan{plan, now.Add(ttl)})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.plans.set(now, key, plan, ttl)
 	return nil
 }
 
-func (m *memory) extendPlan(now time.Time, key string, ttl time.Duration) error {
-	m.plans.ComputeIfPresent(key, func(plan cachedPlan) (cachedPlan, otter.ComputeOp) {
-		if !now.Before(plan.expiresAt) {
-			return plan, otter.InvalidateOp
-		}
-		return cachedPlan{plan.name, now.Add(ttl)}, otter.WriteOp
-	})
-	return nil
-}
-
-func (m *memory) confirmPlan(now time.Time, key, name string, ttl time.Duration) error {
-	m.plans.ComputeIfPresent(key, func(plan cachedPlan) (cachedPlan, otter.ComputeOp) {
-		if plan.name != name || !now.Before(plan.expiresAt) {
-			return plan, otter.CancelOp
-		}
-		return cachedPlan{name, now.Add(ttl)}, otter.WriteOp
-	})
+func (m *memory) extendPlan(now time.Time, key, wanted string, ttl time.Duration) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if plan, left := m.plans.get(now, key); left > 0 && (plan == wanted || wanted == "") {
+		m.plans.set(now, key, plan, ttl)
+	}
 	return nil
 }
 
 func (m *memory) dropPlan(key string) error {
-	m.plans.Invalidate(key)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.plans.delete(key)
 	return nil
 }
 

@@ -90,15 +90,11 @@ func (r *redisBackend) setPlan(_ time.Time, key, plan string, ttl time.Duration)
 	return r.command("set", key, plan, "px", millis(ttl))
 }
 
-func (r *redisBackend) extendPlan(_ time.Time, key string, ttl time.Duration) error {
-	return r.command("pexpire", key, millis(ttl))
-}
-
 // MGET, because the documented ACL has no GET.
-const extendIfEqual = `if redis.call('MGET', KEYS[1])[1] == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end return 0`
+const extendIfEqual = `if ARGV[1] == '' or redis.call('MGET', KEYS[1])[1] == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end return 0`
 
-func (r *redisBackend) confirmPlan(_ time.Time, key, plan string, ttl time.Duration) error {
-	return r.command("eval", extendIfEqual, 1, key, plan, millis(ttl))
+func (r *redisBackend) extendPlan(_ time.Time, key, wanted string, ttl time.Duration) error {
+	return r.command("eval", extendIfEqual, 1, key, wanted, millis(ttl))
 }
 
 func (r *redisBackend) dropPlan(key string) error { return r.command("del", key) }

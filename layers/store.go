@@ -13,8 +13,8 @@ type backend interface {
 	run(now time.Time, act action, transactions []transaction) error
 
 	setPlan(now time.Time, key, plan string, ttl time.Duration) error
-	extendPlan(now time.Time, key string, ttl time.Duration) error
-	confirmPlan(now time.Time, key, plan string, ttl time.Duration) error
+	// extendPlan sets the expiry of a key that holds the wanted plan. An empty one stands for any.
+	extendPlan(now time.Time, key, wanted string, ttl time.Duration) error
 	dropPlan(key string) error
 
 	inspect(context.Context) (evictionPolicies []string, err error)
@@ -134,13 +134,13 @@ func (s *Store) SetPlan(now time.Time, user, plan string, ttl time.Duration) err
 
 // ExtendPlan sets the expiry of uplan:{user} anew, unless the key is gone.
 func (s *Store) ExtendPlan(now time.Time, user string, ttl time.Duration) error {
-	return s.backend.extendPlan(now, s.keys.plan(user), ttl)
+	return s.ConfirmPlan(now, user, "", ttl)
 }
 
 // ConfirmPlan sets the expiry of uplan:{user} anew, if the key still holds this
 // plan. Another instance may have written a value that nobody has confirmed.
 func (s *Store) ConfirmPlan(now time.Time, user, plan string, ttl time.Duration) error {
-	return s.backend.confirmPlan(now, s.keys.plan(user), plan, ttl)
+	return s.backend.extendPlan(now, s.keys.plan(user), plan, ttl)
 }
 
 // DropPlan deletes uplan:{user}, as a payment webhook does.
