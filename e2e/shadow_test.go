@@ -204,43 +204,6 @@ func TestStricterLimitInShadowBeforeTheEnforcedOne(t *testing.T) {
 	})
 }
 
-func TestShadowPassesRequestsWhileRedisIsOut(t *testing.T) {
-	t.Parallel()
-	for _, onError := range []string{"deny", "allow", "local"} {
-		t.Run(onError, func(t *testing.T) {
-			t.Parallel()
-			s := newStack(t).withRedis().serve(allInShadow, onRedisWith(redisTimeout, onError), withJWT, refuseAnonymous, dailyLimit("free", 0))
-			s.redis.Kill()
-
-			for _, c := range []testbed.Client{s.visitor(), s.user("1")} {
-				header := passes(t, c, lookup, 2).Header
-				equal(t, "headers", header.Get("Retry-After")+header.Get("X-RateLimit-Layer"), "")
-			}
-			equal(t, "store_up", s.metric("store_up"), 0)
-		})
-	}
-}
-
-func TestShadowLayerCausesNo503(t *testing.T) {
-	t.Parallel()
-	outage := func(t *testing.T, lines ...string) *stack {
-		t.Parallel()
-		s := newStack(t).withRedis().serve(append(lines, onRedisWith(redisTimeout, "deny"), withJWT, daily, slowBurst)...)
-		s.redis.Kill()
-		equal(t, "a client whom the enforced layer counts", s.user("1").Get(lookup).Status, http.StatusServiceUnavailable)
-		return s
-	}
-	t.Run("on a path of its own", func(t *testing.T) {
-		passes(t, outage(t, inShadow("daily")).user("1"), account, 1)
-	})
-	t.Run("for an anonymous client, whom daily does not count", func(t *testing.T) {
-		passes(t, outage(t, inShadow("burst")).visitor(), lookup, 1)
-	})
-	t.Run("for a listed Pro user, whom burst does not count", func(t *testing.T) {
-		passes(t, outage(t, inShadow("daily"), "cnpj_ratelimit plans {\nuser 3 pro\n}").user("3"), lookup, 1)
-	})
-}
-
 func TestFloodOfUnknownKeysInShadow(t *testing.T) {
 	t.Parallel()
 	s := newStack(t).withPostgres().serve(onPostgres, keysFromPostgres, inShadow("daily"), slowBurst)

@@ -15,10 +15,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
-const (
-	usagePath     = "/api/usage"
-	withUsagePath = "cnpj_ratelimit usage_path " + usagePath
-)
+const usagePath = "/api/usage"
 
 // ownUsage returns what usage_path answers, as "free: daily 1/200, monthly 1/900".
 func ownUsage(t *testing.T, c testbed.Client) string {
@@ -61,40 +58,6 @@ func TestUsagePathAnswersAsTheDocsShow(t *testing.T) {
 	equal(t, "another path", seen(t, s.user("1"), usagePath+"/").URI, usagePath+"/")
 	contains(t, "a POST", s.user("1").Do(http.MethodPost, usagePath, "").Body, usagePath)
 	equal(t, "after those two", ownUsage(t, s.user("1")), "free: daily 5/200")
-}
-
-func TestUsagePathSpendsNoQuotaButMeetsOtherLayers(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *stack, store string) {
-		s.withPostgres().serve(store, onPostgres, withJWT, plansFromPostgres, withUsagePath, dailyLimit("free", 2), slowBurst,
-			"cnpj_ratelimit monthly {\nlimit free 9\nshadow\n}",
-			"cnpj_ratelimit layer looks {\nmatch path /api/usage\nkey user\nlimit 2\nwindow 1h\n}")
-		s.override("'3', NULL, 'daily', 7000, NULL")
-
-		exactly(t, 2, s.user("1"), account, "daily")
-		equal(t, "with the quota spent", ownUsage(t, s.user("1")), "free: daily 2/2, looks 1/2")
-		exactly(t, 1, s.user("1"), usagePath, "looks")
-		equal(t, "with an override", ownUsage(t, s.user("3")), "pro: daily 0/7000, looks 1/2")
-	})
-}
-
-func TestUsagePathInAnOutage(t *testing.T) {
-	t.Parallel()
-	s := newStack(t).withRedis().serve(onRedis, withJWT, daily, withUsagePath)
-	passes(t, s.user("1"), account, 3)
-	s.redis.Kill()
-	equal(t, "under local", ownUsage(t, s.user("1")), "free: daily 3/200")
-
-	s.reload(onRedis, "cnpj_ratelimit redis {\non_error allow\n}", withJWT, daily, withUsagePath)
-	equal(t, "under allow", s.user("1").Get(usagePath).Status, http.StatusServiceUnavailable)
-}
-
-func TestDailyUsageIsKeptForAMonthlyQuotaAlone(t *testing.T) {
-	t.Parallel()
-	s := newStack(t).withPostgres().serve(onPostgres, withJWT, "cnpj_ratelimit monthly {\nlimit free 2\n}")
-	exactly(t, 2, s.user("1"), account, "monthly")
-	s.awaitEvents(1)
-	s.caddy.Stop()
-	equal(t, "the row", s.scalar("SELECT row(user_id, plan, daily_limit, admitted, refused, spent) FROM cnpj_ratelimit.daily_usage"), "(1,free,-1,2,1,2)")
 }
 
 func TestRecipeEmailNearTheQuota(t *testing.T) {

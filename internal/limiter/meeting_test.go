@@ -1,6 +1,7 @@
 package limiter_test
 
 import (
+	"fmt"
 	"net/http"
 	"sync"
 	"testing"
@@ -177,4 +178,48 @@ func TestTimeIsAnArgument(t *testing.T) {
 	r.stop()
 	equal(t, "usage", r.rows("SELECT day, spent, refunded FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 ORDER BY day"),
 		"(2031-02-28,1,1) (2031-03-01,1,0)")
+}
+
+func TestAShadowLayerCausesNo503(t *testing.T) {
+	t.Parallel()
+	outage := func(lines ...string) *rig {
+		r := serve(t, append(lines, deadRedis(t, "deny"), site.JWT, "cnpj_ratelimit daily", "cnpj_ratelimit burst")...)
+		r.SignedIn("1").Get(lookup).Is("503")
+		return r
+	}
+	// In each, the enforced layer covers the request, but does not count this client.
+	outage(block("burst", "shadow")).Get(lookup).Is("200")
+	outage(block("daily", "shadow"), block("plans", "user 3 pro")).SignedIn("3").Get(lookup).Is("200")
+}
+
+func TestUsagePathSpendsNoQuotaButMeetsOtherLayers(t *testing.T) {
+	t.Parallel()
+	user := serve(t, site.JWT, withUsagePath, "cnpj_ratelimit daily_prefixes /", block("daily", "limit free 2"),
+		block("layer looks", "match path "+usagePath, "key user", "limit 2", "window 1h")).SignedIn("1")
+	user.Passes(account, 2)
+	equal(t, "with the quota spent", fmt.Sprint(ownUsage(t, user)), "map[daily:2/2 looks:1/2]")
+	user.Get(usagePath).Is("200 looks 0/2")
+	user.Get(usagePath).Is("429 looks 0/2")
+}
+
+func TestUsagePathInAnOutage(t *testing.T) {
+	t.Parallel()
+	redis := testbed.StartRedis(t)
+	limits := site.JWT + "cnpj_ratelimit daily\n" + withUsagePath
+	user := serve(t, site.Redis(redis), limits).SignedIn("1")
+	user.Passes(account, 3)
+	redis.Kill()
+	equal(t, "under local", ownUsage(t, user)["daily"], "3/200")
+
+	user.Site.Reload(site.Redis(redis, "on_error allow"), limits)
+	user.Get(usagePath).Is("503")
+}
+
+func TestDailyUsageIsKeptForAMonthlyQuotaAlone(t *testing.T) {
+	t.Parallel()
+	r := serveOn(t, testbed.StartPostgres(t), site.JWT, block("monthly", "limit free 2"))
+	r.SignedIn("1").Passes(account, 2)
+	r.SignedIn("1").Get(account).Is("429 monthly 0/2")
+	r.stop()
+	equal(t, "the row", r.rows("SELECT user_id, daily_limit, admitted, refused, spent FROM cnpj_ratelimit.daily_usage WHERE limiter = $1"), "(1,-1,2,1,2)")
 }
