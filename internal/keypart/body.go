@@ -1,15 +1,17 @@
 package keypart
 
 import (
-	"bytes"
-	"io"
+	"cmp"
 	"mime"
 	"net/http"
 	"slices"
 	"strings"
 )
 
-const maxBodySize = 64 << 10
+const (
+	maxBodySize   = 64 << 10
+	formMediaType = "application/x-www-form-urlencoded"
+)
 
 // Body is a request's body, parsed once for all the fields that layers ask for.
 type Body struct {
@@ -20,9 +22,16 @@ type Body struct {
 	rivals []string
 }
 
-// ReadBody reads at most 64 KiB and one byte of the body. It leaves r.Body
-// giving the same bytes, and the same error if reading failed.
-func ReadBody(r *http.Request) *Body {
+// ReadBody reads at most 64 KiB and one byte of the body, and leaves r.Body giving the same bytes.
+//
+// A body that breaks off, or that stalls, has no fields. r.Body then gives only an error,
+// or the app could act on an account that was never counted.
+func ReadBody(r *http.Request) *Body { return readBody(r, true) }
+
+// PeekBody is ReadBody for a caller that enforces nothing: the app gets even a body that stalled.
+func PeekBody(r *http.Request) *Body { return readBody(r, false) }
+
+func readBody(r *http.Request, enforced bool) *Body {
 	// Also without a body: Rails would take the field from the query.
 	b := &Body{rivals: []string{r.URL.RawQuery}}
 	if r.Body == nil || r.Body == http.NoBody {
@@ -31,16 +40,14 @@ func ReadBody(r *http.Request) *Body {
 	if r.ContentLength > maxBodySize {
 		return &Body{unreadable: true}
 	}
-	data, complete := peek(r)
-	if !complete {
-		return &Body{unreadable: true}
+	if data := receive(r, enforced); len(data) > 0 {
+		b.unreadable = len(data) > maxBodySize || !b.parse(r.Header, string(data))
 	}
-	b.unreadable = len(data) > 0 && !b.parse(r.Header, string(data))
 	return b
 }
 
-// Field returns the value of a field. A name with dots is an exact name or a
-// path into JSON, and is ambiguous if the body has both.
+// Field returns the value of a field. The names user.email and user[email] both mean a field
+// of either name, or that path into JSON. A body with more than one of these is ambiguous.
 func (b *Body) Field(name string) Value {
 	if b.unreadable {
 		return ambiguous
@@ -60,23 +67,26 @@ func (b *Body) parse(header http.Header, text string) (ok bool) {
 	if !isUnencoded(header.Values("Content-Encoding")) || len(header.Values("Content-Type")) > 1 {
 		return false
 	}
-	contentType := header.Get("Content-Type")
-	if contentType == "" {
-		// FastAPI reads such a body as JSON, and Rack as a form.
-		contentType = "application/json"
-		b.rivals = append(b.rivals, text)
-	}
+	contentType := cmp.Or(header.Get("Content-Type"), "text/plain")
 	mediaType, params, ok := parseHeader(contentType, "boundary", "charset")
 	if !ok || !readsAsUTF8("", params["charset"]) {
 		return false
 	}
+	// Apps may read plain text as JSON or as a form, and Auth.js finds a form's type anywhere in the header.
+	if mediaType == "text/plain" || mediaType != formMediaType && strings.Contains(contentType, formMediaType) {
+		b.rivals = append(b.rivals, text)
+	}
 
 	switch {
-	case mediaType == "application/x-www-form-urlencoded":
+	case mediaType == formMediaType:
 		b.fields, ok = parseForm(text)
 	case mediaType == "multipart/form-data":
 		b.fields, ok = parseMultipart(text, params["boundary"])
-	case mediaType == "application/json", strings.HasPrefix(mediaType, "application/") && strings.HasSuffix(mediaType, "+json"):
+		if ok {
+			b.fields, ok = withActionForm(b.fields, header)
+		}
+	case mediaType == "text/plain", mediaType == "application/json",
+		strings.HasPrefix(mediaType, "application/") && strings.HasSuffix(mediaType, "+json"):
 		b.isJSON = true
 		b.fields, ok = parseJSON(text)
 	default:
@@ -101,7 +111,7 @@ func parseHeader(text string, decisive ...string) (kind string, params map[strin
 		for piece := range strings.SplitSeq(text, ";") {
 			key, value, _ := strings.Cut(piece, "=")
 			key, _, extended := strings.Cut(key, "*")
-			if Normalize(key) != name {
+			if trimAndLower(key) != name {
 				continue
 			}
 			if seen || extended || strings.Contains(value, `\`) || strings.Trim(value, `"`) != params[name] {
@@ -115,7 +125,7 @@ func parseHeader(text string, decisive ...string) (kind string, params map[strin
 
 // isUnencoded reports whether content or transfer encodings leave the bytes as they are.
 func isUnencoded(encodings []string) bool {
-	switch Normalize(strings.Join(encodings, ",")) {
+	switch trimAndLower(strings.Join(encodings, ",")) {
 	case "", "identity", "binary", "8bit", "7bit":
 		return true
 	}
@@ -132,27 +142,3 @@ func readsAsUTF8(text, charset string) bool {
 	}
 	return false
 }
-
-// peek reads the start of the body and puts it back.
-func peek(r *http.Request) (data []byte, complete bool) {
-	data, err := io.ReadAll(io.LimitReader(r.Body, maxBodySize+1))
-	var rest io.Reader = r.Body
-	switch {
-	case err != nil:
-		rest = failedReader{err}
-	case len(data) <= maxBodySize:
-		rest = http.NoBody
-		complete = true
-	}
-	r.Body = replayedBody{io.MultiReader(bytes.NewReader(data), rest), r.Body}
-	return data, complete
-}
-
-type replayedBody struct {
-	io.Reader
-	io.Closer
-}
-
-type failedReader struct{ err error }
-
-func (f failedReader) Read([]byte) (int, error) { return 0, f.err }

@@ -1,14 +1,12 @@
 package keypart
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"strings"
 	"testing"
-	"testing/iotest"
 )
 
 const (
@@ -80,7 +78,21 @@ var bodies = []struct {
 	{"Application/JSON;charset=UTF-8", `{"user":"Ana"}`, "user", ana},
 	{"application/vnd.api+json", `{"user":"Ana"}`, "user", ana},
 	{jsonType + "; charset=utf-7", `{"user":"+AGE-na"}`, "user", ambiguous},
-	{"text/plain", `{"user":"Ana"}`, "user", ambiguous},
+	{"text/plain;charset=UTF-8", `{"user":"Ana"}`, "user", ana},
+	{"text/plain", `{"user":"b","x":"&user=ana&"}`, "user", ambiguous},
+	{"text/plain", `{"x":"&a[b]=ana&"}`, "a.b", ambiguous},
+	{"text/plain", `user=ana`, "user", ambiguous},
+	{"text/plain; charset=utf-16", `{"user":"Ana"}`, "user", ambiguous},
+	{"text/html", `{"user":"Ana"}`, "user", ambiguous},
+	{`application/a+json; x="` + formType + `"`, `{"user":"b","x":"&user=ana&"}`, "user", ambiguous},
+	{multipartType + `; x="` + formType + `"`, parts(userPart, otherPart+"&user=b&"), "user", ambiguous},
+	{jsonType, `{"a":{"b":"Ana"}}`, "a[b]", ana},
+	{jsonType, `{"a":{"b":{"c":"Ana"}}}`, "a[b][c]", ana},
+	{jsonType, `{"a[b]":"Ana","a[c]":1}`, "a[b]", ana},
+	{jsonType, `{"a[b]":"decoy","a":{"b":"ana"}}`, "a[b]", ambiguous},
+	{jsonType, `{"b":"Ana"}`, "a[b]", ana},
+	{jsonType, `{"b":"decoy","a":{"b":"Ana"}}`, "a[b]", ana},
+	{jsonType, `{"b":"ana","a.b":"decoy"}`, "a[b]", ambiguous},
 	{"", `{"user":"Ana"}`, "user", ana},
 	{"", `{"user":"b","x":"&user=ana&"}`, "user", ambiguous},
 	{"", `user=ana`, "user", ambiguous},
@@ -89,6 +101,12 @@ var bodies = []struct {
 	{formType, "user=JOS%C3%89", "user", Value{Text: "josé"}},
 	{formType, "a.b=Ana", "a.b", ana},
 	{formType, "a%5Bb%5D=Ana&a%5Bc%5D=1", "a[b]", ana},
+	{formType, "a[b]=Ana&a[bc]=1&b=2", "a.b", ana},
+	{formType, "a[]=Ana", "a[]", ana},
+	{formType, "a.b=decoy&a[b]=ana", "a.b", ambiguous},
+	{formType, "a[b]=decoy&[a]b=ana", "a[b]", ambiguous},
+	{formType, "a[b]=decoy&a[b=ana", "a[b]", ambiguous},
+	{formType, "user=decoy&[user]=ana", "user", ambiguous},
 	{formType, "x=1", "user", empty},
 	{formType, "user=b&user=ana", "user", ambiguous},
 	{formType, "user=b&USER=ana", "user", ambiguous},
@@ -184,17 +202,6 @@ func TestReadBodyIsBounded(t *testing.T) {
 		if passed, err := io.ReadAll(r.Body); err != nil || string(passed) != body {
 			t.Errorf("%+v: the app got %d bytes and %v", c, len(passed), err)
 		}
-	}
-}
-
-func TestReadBodyKeepsTheError(t *testing.T) {
-	r := post(formType, "user=Ana")
-	r.Body = io.NopCloser(iotest.TimeoutReader(r.Body)) // It fails once only.
-	if got := ReadBody(r).Field("user"); got != ambiguous {
-		t.Errorf("got %+v", got)
-	}
-	if passed, err := io.ReadAll(r.Body); string(passed) != "user=Ana" || !errors.Is(err, iotest.ErrTimeout) {
-		t.Errorf("the app got %q and %v", passed, err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package keypart
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -32,6 +33,9 @@ func parseJSON(text string) (members []field, ok bool) {
 
 func jsonValue(members []field, path string) Value {
 	found, ok := findJSON(members, path)
+	if ok {
+		found, ok = orUnwrapped(found, members, path)
+	}
 	switch {
 	case !ok:
 		return ambiguous
@@ -51,11 +55,13 @@ func jsonValue(members []field, path string) Value {
 // findJSON is like only, but also follows a dotted path.
 func findJSON(members []field, path string) (found *field, ok bool) {
 	exact, ok := only(slices.Values(members), path)
-	first, rest, dotted := strings.Cut(path, ".")
+	first, rest, dotted := strings.Cut(dottedName(path), ".")
 	if !ok || !dotted {
 		return exact, ok
 	}
-	parent, ok := only(slices.Values(members), first)
+	// A form that was turned into JSON has siblings such as user[password], which are no parent.
+	unbracketed := slices.DeleteFunc(slices.Clone(members), func(f field) bool { return dottedName(f.name) != f.name })
+	parent, ok := only(slices.Values(unbracketed), first)
 	if parent == nil {
 		return exact, ok
 	}
@@ -70,6 +76,16 @@ func findJSON(members []field, path string) (found *field, ok bool) {
 	}
 	// With both, a decoy under the one name would hide the account under the other.
 	return exact, ok && nested == nil
+}
+
+// orUnwrapped also looks where Rails does, which reads {"email": …} as user[email] if the body has no "user".
+func orUnwrapped(found *field, members []field, path string) (_ *field, ok bool) {
+	wrapper, rest, dotted := strings.Cut(dottedName(path), ".")
+	if !dotted || slices.ContainsFunc(members, func(f field) bool { return f.name == wrapper }) {
+		return found, true
+	}
+	unwrapped, ok := findJSON(members, rest)
+	return cmp.Or(found, unwrapped), ok && (found == nil || unwrapped == nil)
 }
 
 // isInteger reports whether a JSON value is an integer in its one usual spelling.

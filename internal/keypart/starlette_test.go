@@ -73,14 +73,14 @@ func TestAgreesWithStarlette(t *testing.T) {
 	}
 	var python struct {
 		Found   []*string
-		Changed map[string]string
+		Changed [][2]string
 	}
 	if err := json.Unmarshal(output, &python); err != nil {
 		t.Fatal(err)
 	}
 
-	for text, changed := range python.Changed {
-		if Normalize(text) != Normalize(changed) {
+	for _, pair := range python.Changed {
+		if text, changed := pair[0], pair[1]; Normalize(text) != Normalize(changed) {
 			t.Errorf("Python makes %+q into %+q, which Normalize tells apart", text, changed)
 		}
 	}

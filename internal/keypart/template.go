@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -101,7 +102,7 @@ func (t *Template) Value(r *http.Request) Value {
 	}
 	var anyAmbiguous, anyEmpty bool
 	text, err := replacer.ReplaceFunc(t.text, func(name string, found any) (any, error) {
-		value := placeholderValue(r, name, caddy.ToString(found))
+		value := placeholderValue(r, replacer, name, caddy.ToString(found))
 		anyAmbiguous = anyAmbiguous || value.Ambiguous
 		anyEmpty = anyEmpty || value.Text == ""
 		return value.Text, nil
@@ -112,12 +113,34 @@ func (t *Template) Value(r *http.Request) Value {
 	case anyEmpty:
 		return Value{}
 	}
-	return valueOf(text)
+	return Value{Text: fold(text)}
 }
 
+// Normalize returns the Text that a request would have if it filled in the template as text.
+func (t *Template) Normalize(text string) string {
+	if host, ok := parseHost(fold(text)); ok && t.text == "{"+hostPlaceholder+"}" {
+		return host.name
+	}
+	return Normalize(text)
+}
+
+// wholeURLPlaceholder matches those in whose values an e-mail address is only one part of many.
+var wholeURLPlaceholder = regexp.MustCompile(`^http\.request\.(orig_)?uri(\.path|\.path\.dir|\.query|\.prefixed_query)?(_escaped)?$`)
+
 // placeholderValue compares the text that Caddy found with what the app might find.
-func placeholderValue(r *http.Request, placeholder, text string) Value {
-	value := valueOf(text)
+func placeholderValue(r *http.Request, replacer *caddy.Replacer, placeholder, text string) Value {
+	var value Value
+	switch {
+	case strings.HasPrefix(placeholder, hostPlaceholder):
+		hostport, _ := replacer.GetString(hostportPlaceholder)
+		value = hostValue(r, placeholder, hostport)
+	case strings.EqualFold(placeholder, "http.request.header.X-Forwarded-Host"):
+		value = hostValue(r, hostportPlaceholder, text)
+	case wholeURLPlaceholder.MatchString(placeholder):
+		value = foldedValue(text)
+	default:
+		value = valueOf(text)
+	}
 	agreed := true
 	if name, ok := strings.CutPrefix(placeholder, "http.request.header."); ok {
 		agreed = len(r.Header.Values(name)) <= 1

@@ -6,6 +6,7 @@ import email.message
 import json
 import logging
 import sys
+import unicodedata
 
 import multipart  # noqa: F401 (without it, Starlette would find no form and the test would pass)
 from starlette.requests import Request
@@ -51,12 +52,21 @@ async def read(case):
     return str(value).strip().lower() if type(value) in (str, int, float) else None
 
 
+def respellings():
+    """Pairs texts with what apps make of them. Django compares accounts by NFKC and casefold()."""
+    texts = [*map(chr, range(0xD800)), *map(chr, range(0xE000, 0x20000)), "ΟΔΟΣ"]
+    changes = (
+        lambda text: text.strip().lower(),
+        lambda text: unicodedata.normalize("NFD", text),
+        lambda text: unicodedata.normalize("NFKC", text).casefold(),
+    )
+    return [(text, change(text)) for text in texts for change in changes if change(text) != text]
+
+
 async def main():
     logging.disable()
     found = [await read(case) for case in json.load(sys.stdin)]
-    changed = {c: c.strip().lower() for c in map(chr, range(0x20000)) if c != c.strip().lower()}
-    changed["ΟΔΟΣ"] = "ΟΔΟΣ".lower()
-    json.dump({"Found": found, "Changed": changed}, sys.stdout)
+    json.dump({"Found": found, "Changed": respellings()}, sys.stdout)
 
 
 asyncio.run(main())
