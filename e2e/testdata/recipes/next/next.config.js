@@ -1,0 +1,4 @@
+import { resolve } from "node:path";
+
+// The packages are the example's, which lie outside this folder.
+export default { turbopack: { root: resolve("../../../..") } };
