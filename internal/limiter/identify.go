@@ -54,7 +54,7 @@ func (e *Evaluation) findCounters(now time.Time, r *http.Request) {
 				value = part.template.Value(m.request)
 			} else {
 				if body == nil {
-					body = keypart.ReadBody(r)
+					body = e.readBody(r)
 				}
 				value = body.Field(part.field)
 			}
@@ -63,6 +63,14 @@ func (e *Evaluation) findCounters(now time.Time, r *http.Request) {
 		})
 		m.Counter = m.HandlerLayer.Counter(owner, ofClient)
 	}
+}
+
+// readBody cuts a stalled body off only for an enforced layer, since a shadow layer changes nothing.
+func (e *Evaluation) readBody(r *http.Request) *keypart.Body {
+	if e.find(func(m *match) bool { return !m.Shadow && m.Key.Has(PartBody) }) == nil {
+		return keypart.PeekBody(r)
+	}
+	return keypart.ReadBody(r)
 }
 
 func (l *Limiter) logOddValue(layer *HandlerLayer, part Part, value keypart.Value) {

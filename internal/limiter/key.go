@@ -133,7 +133,11 @@ func (layer *HandlerLayer) OwnerOfTyped(typed []string) (owner Owner, c Client, 
 		default:
 			named.User, c.User = text, text
 		}
-		values[i] = k.valueOf(part, &named, func(Part) keypart.Value { return keypart.Value{Text: keypart.Normalize(text)} })
+		normalize := keypart.Normalize
+		if part.Kind == PartTemplate {
+			normalize = part.template.Normalize
+		}
+		values[i] = k.valueOf(part, &named, func(Part) keypart.Value { return keypart.Value{Text: normalize(text)} })
 	}
 	return ownerOfValues(values), c, nil
 }
