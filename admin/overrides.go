@@ -29,6 +29,10 @@ func (r *request) overrides() (*overrides.Table, error) {
 
 // readOverride takes an override from a form's fields or from JSON.
 func (r *request) readOverride(q *query) (overrides.Override, error) {
+	// Whoever writes +10000 means 10,000 more, and would get a limit of 10,000.
+	if strings.IndexAny(q.text("limit"), "+-") == 0 {
+		q.reject("limit", "it replaces the present limit and is not added to it, so write the new total with no sign, or unlimited")
+	}
 	o := overrides.Override{
 		UserID: q.text("user_id"), IP: q.network("ip"), Layer: q.choice("layer", layerNames(r.live.Layers())...),
 		Limit: q.limit("limit"), Until: q.deadline("until"), Note: q.text("note"), CreatedBy: r.operator.name,
