@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
@@ -51,6 +52,8 @@ type Recorder struct {
 	counts   *Counts
 	log      *zap.Logger
 	throttle logs.Throttle
+	// logRate bounds the lines of events that go to the log.
+	logRate *rate.Limiter
 
 	// These are nil where events go to the log.
 	db          *database
@@ -70,7 +73,7 @@ type Recorder struct {
 
 // NewRecorder returns a recorder that does no I/O until it is started.
 func NewRecorder(opts Options, counts *Counts, log *zap.Logger) (*Recorder, error) {
-	r := &Recorder{counts: counts, log: log, throttle: logs.Throttle{Every: 10 * time.Second}}
+	r := &Recorder{counts: counts, log: log, throttle: logs.Throttle{Every: 10 * time.Second}, logRate: rate.NewLimiter(linesPerSecond, linesAtOnce)}
 	if opts.Postgres != "" {
 		db, err := openDatabase(opts.Postgres)
 		if err != nil {
@@ -180,7 +183,7 @@ func (r *Recorder) flushAll() {
 func (r *Recorder) flush() {
 	for rows := range r.queue.batches {
 		if r.db == nil {
-			r.report(logRows(r.log, rows))
+			r.report(r.logRows(rows))
 		} else {
 			r.report(r.events.Write(r.db.writeCtx, rows))
 		}
