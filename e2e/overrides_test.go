@@ -126,7 +126,7 @@ func TestOverridesOutlastAnOutageAndARestart(t *testing.T) {
 	})
 }
 
-func TestAnIdleInstanceReadsOnlyTheVersionOfOverrides(t *testing.T) {
+func TestAnIdleInstanceReadsNoOverrides(t *testing.T) {
 	t.Parallel()
 	s := newStack(t).withPostgres()
 	s.setenv("DATABASE_URL", testbed.StartPgBouncer(t, s.postgres)).serve(onPostgres, slowBurst)

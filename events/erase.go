@@ -52,7 +52,7 @@ func (r *Reader) EraseUser(ctx context.Context, userID string) (rows int64, err 
 }
 
 // eraseOverrides looks first. Even a DELETE that finds nothing runs the trigger, which
-// has every instance read all the overrides again.
+// has instances of the second release read all the overrides again.
 func (r *Reader) eraseOverrides(ctx context.Context, conn *pgxpool.Conn, userID string) (rows int64, err error) {
 	var found bool
 	err = conn.QueryRow(ctx, `SELECT EXISTS (SELECT `+overridesOfUser+`)`, r.limiter, userID).Scan(&found)

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"go.uber.org/zap"
 )
 
@@ -58,6 +59,9 @@ func (m *maintenance) runSteps(ctx context.Context, p *retentionPolicy) error {
 	if err := m.db.migrate(ctx); err != nil {
 		return err
 	}
+	if err := m.db.pruneOverrideChanges(ctx); err != nil {
+		return err
+	}
 	for m.policy.Load() == p {
 		if more, err := m.step(ctx, p); err != nil || !more {
 			return err
@@ -78,6 +82,19 @@ func (m *maintenance) step(ctx context.Context, p *retentionPolicy) (more bool, 
 	return m.db.summarizeDay(ctx, p.limiter)
 }
 
+// pruneOverrideChanges runs the triggers of the overrides with a statement that changes nothing. They
+// prune their own tables, but only under READ COMMITTED, which an app may never use.
+func (db *database) pruneOverrideChanges(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `DO $$ BEGIN
+			IF (SELECT count(*) FROM cnpj_ratelimit.overrides_version) > 1 THEN DELETE FROM cnpj_ratelimit.overrides WHERE false; END IF;
+		END $$`)
+		return err
+	})
+}
+
 // A local day is over everywhere by noon of the next, in UTC.
 const dayIsOld = `day < ((now() - $2::interval - interval '12 hours') AT TIME ZONE 'UTC')::date ORDER BY day`
 
@@ -91,7 +108,7 @@ func (db *database) deleteOld(ctx context.Context, p *retentionPolicy) (deleted 
 		{"cnpj_ratelimit.overrides", `expires_at < now() - $2::interval`},
 	} {
 		oldRows := `SELECT ctid FROM ` + old.table + ` WHERE limiter = $1 AND ` + old.rows + ` LIMIT $3`
-		// Even a DELETE that finds nothing runs triggers, and one has every instance read its overrides again.
+		// Even a DELETE that finds nothing runs triggers, and one has the second release read all its overrides again.
 		var found bool
 		if err := db.pool.QueryRow(ctx, `SELECT EXISTS (`+oldRows+`)`, p.limiter, p.retention, 1).Scan(&found); err != nil {
 			return deleted, err

@@ -54,3 +54,19 @@ func TestOverridesThatEndedLongAgoAreDeleted(t *testing.T) {
 	equal(t, "left", scalar(t, c.pg, "SELECT string_agg(note, ' ' ORDER BY id) FROM cnpj_ratelimit.overrides"), "recent running endless theirs")
 	equal(t, "the version, after a sweep that finds nothing", sweep(), version)
 }
+
+func TestWhatSerializableWritersOfOverridesLeaveIsPruned(t *testing.T) {
+	t.Parallel()
+	c := newConsole(t)
+	c.pg.Exec("ALTER DATABASE postgres SET default_transaction_isolation = serializable")
+	for range 5 {
+		c.pg.Exec("BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO cnpj_ratelimit.overrides (user_id) VALUES ('7'); COMMIT")
+	}
+	c.pg.Exec("UPDATE cnpj_ratelimit.override_changes SET changed_at = now() - interval '1 day'")
+	const rows = "SELECT (SELECT count(*) FROM cnpj_ratelimit.overrides_version) || ' and ' || count(*) FROM cnpj_ratelimit.override_changes"
+	equal(t, "versions and changes before", scalar(t, c.pg, rows), "6 and 6")
+	r := newRig(t, c.pg.URL, t.TempDir())
+	r.Retain("default", 0)
+	must(t, r.maintenance.runSteps(t.Context(), r.maintenance.policy.Load()))
+	equal(t, "and after", scalar(t, c.pg, rows), "1 and 1")
+}

@@ -3,6 +3,7 @@ package overrides
 import (
 	"cmp"
 	"fmt"
+	"hash/maphash"
 	"maps"
 	"net/netip"
 	"slices"
@@ -11,54 +12,41 @@ import (
 	"github.com/gaissmai/bart"
 )
 
-const maxProblems = 10
+const (
+	maxProblems = 10
+	// A list is split into shards, so that a change copies only a few hundred entries of the longest.
+	shards = 1024
+)
+
+type networkTable = bart.Table[[]*Override]
 
 // List is the overrides at one moment. It never changes, and a nil List is empty.
 type List struct {
 	// The overrides of each user and network are in their order of precedence.
-	users    map[string][]Override
-	networks bart.Table[[]Override]
+	byUser   [shards]map[string][]*Override
+	networks *networkTable
 
-	// layers has, for each layer that is named, the id of a row that names it.
-	layers   map[string]int64
-	problems []string
+	// byID also has the rows that are skipped because they are wrong.
+	byID [shards]*shard
+	size int
+	// overfull says that older rows were left out.
+	overfull bool
 }
 
-// NewList indexes rows. It skips those that are wrong, and notes why.
-func NewList(rows []Override) *List {
-	l := &List{users: map[string][]Override{}, layers: map[string]int64{}}
-	if len(rows) > MaxInForce {
-		l.problems = append(l.problems, fmt.Sprintf("more than %d are in force, so the oldest are skipped; delete some", MaxInForce))
-		rows = rows[:MaxInForce]
-	}
-	for _, o := range rows {
-		o.normalize()
-		if err := o.Check(); err != nil {
-			l.problems = appendProblem(l.problems, o.ID, err.Error())
-			continue
-		}
-		if o.Layer != "" {
-			l.layers[o.Layer] = o.ID
-		}
-		if o.UserID != "" {
-			l.users[o.UserID] = insertInOrder(l.users[o.UserID], o)
-		} else {
-			others, _ := l.networks.Get(o.IP)
-			l.networks.Insert(o.IP, insertInOrder(others, o))
-		}
-	}
-	return l
+var userSeed = maphash.MakeSeed()
+
+func shardOfUser(user string) uint64 { return maphash.String(userSeed, user) % shards }
+
+// NewList indexes the first [MaxInForce] rows, which must have distinct ids. It skips those that are wrong.
+func NewList(rows []Override) *List { return newList(rows, MaxInForce) }
+
+func newList(rows []Override, capacity int) *List {
+	empty := List{networks: new(networkTable), overfull: len(rows) > capacity}
+	return empty.with(change{added: rows[:min(len(rows), capacity)]})
 }
 
-func appendProblem(problems []string, id int64, cause string) []string {
-	if len(problems) >= maxProblems {
-		return problems
-	}
-	return append(problems, fmt.Sprintf("the row with id %d is skipped: %s", id, cause))
-}
-
-// insertInOrder puts a block first, then one layer before all, then the newest.
-func insertInOrder(list []Override, added Override) []Override {
+// byPrecedence puts a block first, then one layer before all, then the newest.
+func byPrecedence(a, b *Override) int {
 	rank := func(o *Override) int {
 		switch {
 		case o.IsBlock():
@@ -68,21 +56,76 @@ func insertInOrder(list []Override, added Override) []Override {
 		}
 		return 2
 	}
-	i, _ := slices.BinarySearchFunc(list, added, func(a, b Override) int {
-		return cmp.Or(cmp.Compare(rank(&a), rank(&b)), b.CreatedAt.Compare(a.CreatedAt), cmp.Compare(b.ID, a.ID))
-	})
-	return slices.Insert(list, i, added)
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), b.CreatedAt.Compare(a.CreatedAt), newestFirst(a, b))
+}
+
+func (l *List) row(id int64) *Override {
+	if s := l.byID[shardOfID(id)]; s != nil {
+		return s.rows[id]
+	}
+	return nil
+}
+
+// ended returns the ids of the rows that are no longer in force.
+func (l *List) ended(now time.Time) (ids []int64) {
+	for _, s := range &l.byID {
+		if s == nil || s.firstEnd.IsZero() || now.Before(s.firstEnd) {
+			continue
+		}
+		for id, o := range s.rows {
+			if !o.InForce(now) {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids
+}
+
+// all yields the rows in no order.
+func (l *List) all(yield func(*Override) bool) {
+	for _, s := range &l.byID {
+		if s == nil {
+			continue
+		}
+		for _, o := range s.rows {
+			if !yield(o) {
+				return
+			}
+		}
+	}
 }
 
 // Problems names the rows that are skipped, given the layers that exist.
-func (l *List) Problems(layerExists func(name string) bool) []string {
+func (l *List) Problems(layerExists func(name string) bool) (problems []string) {
 	if l == nil {
 		return nil
 	}
-	problems := slices.Clone(l.problems)
-	for _, layer := range slices.Sorted(maps.Keys(l.layers)) {
+	var wrong []*Override
+	layers := map[string]int64{}
+	for _, s := range &l.byID {
+		if s == nil {
+			continue
+		}
+		wrong = append(wrong, s.wrong...)
+		for layer, id := range s.layers {
+			keepLowest(layers, layer, id)
+		}
+	}
+	if l.overfull {
+		problems = append(problems, fmt.Sprintf("more than %d are in force, so the oldest are skipped; delete some", MaxInForce))
+	}
+	skipped := func(id int64, cause string) {
+		if len(problems) < maxProblems {
+			problems = append(problems, fmt.Sprintf("the row with id %d is skipped: %s", id, cause))
+		}
+	}
+	slices.SortFunc(wrong, newestFirst)
+	for _, o := range wrong {
+		skipped(o.ID, o.Check().Error())
+	}
+	for _, layer := range slices.Sorted(maps.Keys(layers)) {
 		if !layerExists(layer) {
-			problems = appendProblem(problems, l.layers[layer], fmt.Sprintf("no handler has the layer %.40q; correct its name, or delete the row", layer))
+			skipped(layers[layer], fmt.Sprintf("no handler has the layer %.40q; correct its name, or delete the row", layer))
 		}
 	}
 	return problems
@@ -97,7 +140,7 @@ func (l *List) For(now time.Time, user string, addr netip.Addr) Client {
 	if l == nil {
 		return nil
 	}
-	found := Client(nil).appendInForce(now, l.users[user])
+	found := Client(nil).appendInForce(now, l.byUser[shardOfUser(user)][user])
 	if addr.IsValid() && l.networks.Contains(addr) {
 		found = l.appendOfNetworks(found, now, addr)
 	}
@@ -111,9 +154,9 @@ func (l *List) appendOfNetworks(found Client, now time.Time, addr netip.Addr) Cl
 	return found
 }
 
-func (c Client) appendInForce(now time.Time, overrides []Override) Client {
-	for i := range overrides {
-		if o := &overrides[i]; o.InForce(now) {
+func (c Client) appendInForce(now time.Time, overrides []*Override) Client {
+	for _, o := range overrides {
+		if o.InForce(now) {
 			c = append(c, o)
 		}
 	}

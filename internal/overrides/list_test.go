@@ -97,8 +97,8 @@ func BenchmarkLookup(b *testing.B) {
 		clients["with"] = append(clients["with"], with)
 		clients["without"] = append(clients["without"], client{fmt.Sprint("other-", i), address(100)})
 		list = append(list,
-			Override{UserID: with.user, Layer: "daily", Limit: 5},
-			Override{IP: netip.PrefixFrom(with.addr, 24+8*(i%2)), Limit: layers.Unlimited})
+			Override{ID: int64(2 * i), UserID: with.user, Layer: "daily", Limit: 5},
+			Override{ID: int64(2*i + 1), IP: netip.PrefixFrom(with.addr, 24+8*(i%2)), Limit: layers.Unlimited})
 	}
 	indexed := NewList(list)
 	for _, name := range []string{"without", "with"} {

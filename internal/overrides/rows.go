@@ -26,34 +26,42 @@ var ErrFull = fmt.Errorf("%d overrides are in force, which is the most; end some
 // query runs a statement that returns overrides. Its $1 is the limiter.
 func (t *Table) query(ctx context.Context, sql string, args ...any) ([]Override, error) {
 	rows, _ := t.pool.Query(ctx, sql, append([]any{t.opts.Limiter}, args...)...) // CollectRows returns the error
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (o Override, err error) {
-		var ip string
-		var until *int64
-		var createdAt int64
-		err = row.Scan(&o.ID, &o.UserID, &ip, &o.Layer, &o.Limit, &until, &createdAt, &o.Note, &o.CreatedBy)
-		o.IP, _ = netip.ParsePrefix(ip) // it is empty, or has a length
-		o.CreatedAt = time.UnixMicro(createdAt).UTC()
-		if until != nil {
-			o.Until = time.UnixMicro(*until).UTC()
-		}
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Override, error) {
+		var note, createdBy string
+		o, err := scanRule(row, &note, &createdBy)
+		o.Note, o.CreatedBy = note, createdBy
 		return o, err
 	})
 }
 
+// scanRule reads ruleColumns, and the columns that follow them into others.
+func scanRule(row pgx.Row, others ...any) (o Override, err error) {
+	var ip string
+	var until *int64
+	var createdAt int64
+	err = row.Scan(append([]any{&o.ID, &o.UserID, &ip, &o.Layer, &o.Limit, &until, &createdAt}, others...)...)
+	o.IP, _ = netip.ParsePrefix(ip) // it is empty, or has a length
+	o.CreatedAt = time.UnixMicro(createdAt).UTC()
+	if until != nil {
+		o.Until = time.UnixMicro(*until).UTC()
+	}
+	return o, err
+}
+
 func (t *Table) readAll(ctx context.Context) ([]Override, error) {
-	return t.query(ctx, `SELECT `+ruleColumns+`, '', '' FROM cnpj_ratelimit.overrides WHERE `+inForce+` ORDER BY id DESC LIMIT $2`, MaxInForce+1)
+	return t.query(ctx, `SELECT `+ruleColumns+`, '', '' FROM cnpj_ratelimit.overrides WHERE `+inForce+` ORDER BY id DESC LIMIT $2`, t.capacity+1)
 }
 
 // Add stores an override that has passed [Override.Check], and returns its row.
 // It holds on this instance when Add returns, or else at the next poll.
 func (t *Table) Add(ctx context.Context, o Override) (Override, error) {
 	o.normalize()
-	added, err := t.change(ctx, `
+	added, err := t.write(ctx, `
 		INSERT INTO cnpj_ratelimit.overrides (limiter, user_id, ip, layer, max_count, expires_at, note, created_by)
 		SELECT $1, nullif($2, ''), $3::inet, nullif($4, ''), $5, $6, nullif($7, ''), $8
-		WHERE (SELECT count(*) FROM cnpj_ratelimit.overrides WHERE `+inForce+`) < $9
+		WHERE $10 OR (SELECT count(*) FROM cnpj_ratelimit.overrides WHERE `+inForce+`) < $9
 		RETURNING `+allColumns,
-		o.UserID, orNull(o.IP), o.Layer, o.Limit, orNull(o.Until), o.Note, o.CreatedBy, MaxInForce)
+		o.UserID, orNull(o.IP), o.Layer, o.Limit, orNull(o.Until), o.Note, o.CreatedBy, t.capacity, t.surelyHasRoom(ctx))
 	switch {
 	case err != nil:
 		return Override{}, err
@@ -63,16 +71,23 @@ func (t *Table) Add(ctx context.Context, o Override) (Override, error) {
 	return added[0], nil
 }
 
+// surelyHasRoom spares Postgres a count of all the rows, if the list can be brought up to date quickly.
+func (t *Table) surelyHasRoom(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, pollEvery)
+	defer cancel()
+	return t.Refresh(ctx) == nil && t.list.Load().size < t.capacity
+}
+
 // End deletes an override, and returns the row that it was.
 func (t *Table) End(ctx context.Context, id int64) (ended Override, found bool, err error) {
-	rows, err := t.change(ctx, `DELETE FROM cnpj_ratelimit.overrides WHERE `+inForce+` AND id = $2 RETURNING `+allColumns, id)
+	rows, err := t.write(ctx, `DELETE FROM cnpj_ratelimit.overrides WHERE `+inForce+` AND id = $2 RETURNING `+allColumns, id)
 	if err != nil || len(rows) == 0 {
 		return Override{}, false, err
 	}
 	return rows[0], true, nil
 }
 
-func (t *Table) change(ctx context.Context, sql string, args ...any) ([]Override, error) {
+func (t *Table) write(ctx context.Context, sql string, args ...any) ([]Override, error) {
 	queryCtx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	rows, err := t.query(queryCtx, sql, args...)

@@ -1,9 +1,8 @@
 package overrides
 
 import (
-	"cmp"
 	"context"
-	"errors"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,8 +23,6 @@ const (
 	connections = 2
 )
 
-var errNoTable = errors.New("the table has not been created yet")
-
 // Options are the settings of a [Table].
 type Options struct {
 	Postgres, Limiter string
@@ -38,13 +35,16 @@ type Table struct {
 	opts Options
 	pool *pgxpool.Pool
 	log  *zap.Logger
+	// capacity is [MaxInForce], except in tests.
+	capacity int
 
 	list   atomic.Pointer[List]
 	outage fault.Latch
 
-	// loading is a lock that can be given up on. It keeps an older list from replacing a newer.
-	loading chan struct{}
-	version string // of the list, or empty before the first load
+	// loading is a lock that can be given up on. It guards what follows, and keeps an older list from replacing a newer.
+	loading  chan struct{}
+	position position
+	saved    savedCopy
 
 	start   sync.Once
 	ctx     context.Context
@@ -58,13 +58,14 @@ func Open(opts Options, log *zap.Logger) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{opts: opts, pool: pool, log: log, loading: make(chan struct{}, 1)}
+	t := &Table{opts: opts, pool: pool, log: log, capacity: MaxInForce, loading: make(chan struct{}, 1)}
+	t.saved.path = filepath.Join(opts.Folder, copyName)
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	saved, err := readCopy(opts.Folder)
+	saved, err := t.saved.read()
 	if err != nil {
 		log.Warn("the saved overrides cannot be read, so none applies until Postgres answers", zap.Error(err))
 	}
-	t.use(saved)
+	t.list.Store(NewList(saved))
 	return t, nil
 }
 
@@ -73,15 +74,10 @@ func (t *Table) List() *List {
 	if t == nil {
 		return nil
 	}
-	return t.list.Load()
-}
-
-func (t *Table) use(rows []Override) {
-	if len(rows) == 0 {
-		t.list.Store(nil)
-		return
+	if list := t.list.Load(); list.size > 0 {
+		return list
 	}
-	t.list.Store(NewList(rows))
+	return nil // which requests pass quickest
 }
 
 // Fault returns why the list may be out of date, or nil.
@@ -114,7 +110,7 @@ func (t *Table) poll() {
 	}
 }
 
-// Refresh brings the list up to date. It reads the rows only if they have changed.
+// Refresh brings the list up to date. It reads only the rows that have changed.
 func (t *Table) Refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
@@ -125,54 +121,64 @@ func (t *Table) Refresh(ctx context.Context) error {
 		return ctx.Err()
 	}
 
-	// The version is read first. A change in between then costs another load, and is not missed.
-	version, err := t.readVersion(ctx)
-	if err == nil && version != t.version {
-		err = t.load(ctx)
+	// The position is read before the rows. A change in between is then read twice, and not missed.
+	news, err := t.readNews(ctx)
+	if err == nil {
+		err = t.update(ctx, news)
 	}
 	if err != nil {
 		return err
 	}
-	t.version = version
+	t.position = news.position
 	if t.outage.Clear() {
 		t.log.Info("overrides can be read again")
 	}
 	return nil
 }
 
-func (t *Table) readVersion(ctx context.Context) (version string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	// Until the first migration has run, a plain read would leave an error in Postgres's log.
-	if t.version == "" {
-		var exists bool
-		err = t.pool.QueryRow(ctx, `SELECT to_regclass('cnpj_ratelimit.overrides_version') IS NOT NULL`).Scan(&exists)
-		if !exists {
-			return "", cmp.Or(err, errNoTable)
+// update applies the rows that have changed, and drops those that have ended. It reads all
+// rows if it cannot tell which have changed, or which ones an overfull list should keep.
+func (t *Table) update(ctx context.Context, n news) (err error) {
+	if n.incomplete || n.changedRows > maxChangedRows {
+		return t.load(ctx)
+	}
+	var c change
+	if n.changedRows > 0 {
+		if c, err = t.readChange(ctx); err != nil {
+			return err
 		}
 	}
-	// Writers that overlap leave a row each.
-	err = t.pool.QueryRow(ctx, `SELECT ARRAY(SELECT version FROM cnpj_ratelimit.overrides_version ORDER BY 1)::text`).Scan(&version)
-	return version, err
+	list := t.list.Load()
+	if c.removed = append(c.removed, list.ended(time.Now())...); len(c.removed) == 0 {
+		return nil
+	}
+	if list = list.with(c); list.overfull || list.size > t.capacity {
+		return t.load(ctx)
+	}
+	t.list.Store(list)
+	t.warnIfUnsaved(t.saved.update(list, c))
+	return nil
 }
 
 // Peek loads the list once, for a table that is not started. It writes no file, which would belong to whoever runs `check`.
 func (t *Table) Peek(ctx context.Context) error {
 	rows, err := t.readAll(ctx)
 	if err == nil {
-		t.use(rows)
+		t.list.Store(newList(rows, t.capacity))
 	}
 	return err
 }
 
 func (t *Table) load(ctx context.Context) error {
-	rows, err := t.readAll(ctx)
-	if err != nil {
-		return err
+	err := t.Peek(ctx)
+	if err == nil {
+		t.warnIfUnsaved(t.saved.write(t.list.Load()))
 	}
-	t.use(rows)
-	if err := writeCopy(t.opts.Folder, rows); err != nil {
+	return err
+}
+
+func (t *Table) warnIfUnsaved(err error) {
+	if err != nil {
 		t.log.Warn("overrides cannot be saved, so a restart while Postgres is down would not find them", zap.Error(err))
 	}
-	return nil
 }

@@ -16,14 +16,16 @@ FROM (VALUES
 	(2, 'daily_usage'), (2, 'usage_batches'),
 	(3, 'changed_days'), (3, 'day_totals'), (3, 'day_leaders'), (3, 'mark_changed_days'),
 	(4, 'erasures'),
-	(5, 'overrides'), (5, 'overrides_version'), (5, 'mark_changed_overrides')
+	(5, 'overrides'), (5, 'overrides_version'), (5, 'mark_changed_overrides'),
+	(6, 'override_changes'), (6, 'log_override_changes')
 ) created (version, object), concat('cnpj_ratelimit.', object) name`
 
 // Released migrations cannot be edited, so they get their IF NOT EXISTS here.
 var skipExisting = strings.NewReplacer("CREATE TABLE ", "CREATE TABLE IF NOT EXISTS ", "CREATE INDEX ", "CREATE INDEX IF NOT EXISTS ")
 
 // Triggers have no IF NOT EXISTS. They go with their functions, and are made again.
-const dropTriggers = `DROP FUNCTION IF EXISTS cnpj_ratelimit.mark_changed_days(), cnpj_ratelimit.mark_changed_overrides() CASCADE`
+const dropTriggers = `DROP FUNCTION IF EXISTS
+	cnpj_ratelimit.mark_changed_days(), cnpj_ratelimit.mark_changed_overrides(), cnpj_ratelimit.log_override_changes() CASCADE`
 
 // The summaries that are left may be of events that are gone, or miss some that are there.
 const resetSummaries = `
