@@ -19,7 +19,8 @@ var eventTypes = strings.Fields("uuid timestamptz text text text text inet text 
 
 func (r *row) values() []any {
 	return []any{
-		pgtype.UUID{Bytes: r.ID, Valid: true}, r.OccurredAt, r.Limiter, r.Layer, nullIfZero(r.UserID), r.Plan, nullIfZero(r.IP),
+		pgtype.UUID{Bytes: r.ID, Valid: true},
+		r.OccurredAt, r.Limiter, r.Layer, nullIfZero(r.UserID), r.Plan, nullIfZero(r.IP),
 		r.Host, r.Method, r.Path, r.Route, nullIfZero(r.VisitorID), r.Hits, r.Shadow,
 	}
 }
