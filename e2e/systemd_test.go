@@ -18,6 +18,20 @@ func (s *stack) systemdUnit() string {
 		"/usr/local/bin/caddy", s.caddy.Binary, "/etc/caddy", s.caddy.Dir, "/var/lib/caddy", s.caddy.Dir)
 }
 
+// unitSetting returns the words of a line of the unit.
+func unitSetting(unit, name string) []string {
+	return strings.Fields(regexp.MustCompile(`(?m)^` + name + `=(.*)`).FindStringSubmatch(unit)[1])
+}
+
+func TestTheUnitHasTheCapabilitiesOfCaddysOwn(t *testing.T) {
+	t.Parallel()
+	unit := readFile(t, "../examples/caddy.service")
+	// systemd grants no ambient capability that the bounding set lacks.
+	for _, name := range []string{"AmbientCapabilities", "CapabilityBoundingSet"} {
+		contains(t, name, strings.Join(unitSetting(unit, name), " "), "CAP_NET_BIND_SERVICE", "CAP_NET_ADMIN")
+	}
+}
+
 func TestSystemdAcceptsTheUnit(t *testing.T) {
 	t.Parallel()
 	s := newStack(t)
@@ -33,9 +47,7 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 func TestTheUnitsCommandsReloadASecretAndKeepTheSpool(t *testing.T) {
 	t.Parallel()
 	s := newStack(t).setenv("DATABASE_URL", "postgres://app@"+testbed.FreeAddr(t)+"/app")
-	setting := func(name string) []string {
-		return strings.Fields(regexp.MustCompile(`(?m)^` + name + `=(.*)`).FindStringSubmatch(s.systemdUnit())[1])
-	}
+	setting := func(name string) []string { return unitSetting(s.systemdUnit(), name) }
 	s.setenv("XDG_DATA_HOME", "") // which systemd does not set
 	s.caddy.Env = append(s.caddy.Env, setting("Environment")...)
 	secret := s.caddy.WriteFile("admin-token", "the-old-token-of-the-console\n")
