@@ -3,8 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -32,9 +30,8 @@ func signOutInAnotherTab(t *testing.T, apps realApps) {
 	p := apps.visit(t, "127.0.11.1")
 	for i, button := range []string{"#new-key", "#pay"} {
 		p.register(fmt.Sprintf("two-tabs-%d@example.com", i))
-		p.InAnotherTab(func(tab *testbed.Browser) {
-			other := p
-			other.Browser = tab
+		p.open("/account")
+		p.inAnotherTab(func(other person) {
 			other.open("/account")
 			other.Click("#sign-out")
 			other.await("location.pathname === '/login'")
@@ -43,6 +40,96 @@ func signOutInAnotherTab(t *testing.T, apps realApps) {
 		p.await("location.pathname === '/login' && document.querySelector('input[name=password]')")
 	}
 	p.fits("signed-out")
+}
+
+func anotherUserInAnotherTab(t *testing.T, apps realApps) {
+	p := apps.visit(t, "127.0.14.1")
+	p.register("tab-0@example.com")
+	for i, button := range []string{"#pay", "#new-key", "#sign-out"} {
+		email := fmt.Sprintf("tab-%d@example.com", i+1)
+		var id string
+		p.inAnotherTab(func(other person) {
+			other.open("/login")
+			other.signIn("register", email, rightPassword)
+			id = other.Text("#user")
+		})
+		p.Click(button)
+		p.says("#email", email)
+		p.says("form:has("+button+")", "Nothing was done")
+		equal(t, "keys shown after "+button, p.count("#key"), "0")
+		equal(t, "the plan after "+button, apps.query(t, "SELECT plan FROM users WHERE id = "+id), "free")
+		equal(t, "keys after "+button, apps.query(t, "SELECT count(*) FROM api_keys WHERE user_id = "+id), "0")
+	}
+	p.pay()
+	equal(t, "who has paid", apps.query(t, "SELECT email FROM users WHERE email LIKE 'tab-%' AND plan = 'pro'"), "tab-3@example.com")
+}
+
+func doubleClick(t *testing.T, apps realApps) {
+	p := apps.visit(t, "127.0.15.1")
+	id, key := p.register("twice@example.com")
+	p.clickAgain("#pay") // as if it had taken the place of "Create an account"
+	p.clickAgain("#new-key")
+	p.Click("#new-key") // two taps need not come as a double click
+	equal(t, "the key shown", p.Text("#key"), key)
+
+	p.Click("nav a")
+	p.search("padaria")
+	p.clickAgain("[role=search] button")
+	p.search("oficina")
+	p.shows("#quota", "198 of 200")
+	equal(t, "keys", apps.query(t, "SELECT count(*) FROM api_keys WHERE user_id = "+id), "1")
+	equal(t, "the plan", apps.query(t, "SELECT plan FROM users WHERE id = "+id), "free")
+}
+
+func payWhileRedisHangs(t *testing.T, apps realApps) {
+	p := apps.visit(t, "127.0.18.1")
+	p.register("unlucky@example.com")
+	redis := apps.pid(t, "redis-server")
+	must(t, syscall.Kill(redis, syscall.SIGSTOP))
+	defer func() { must(t, syscall.Kill(redis, syscall.SIGCONT)) }()
+	p.Click("#pay")
+	p.shows("form:has(#pay) #notice", "The payment is stored.")
+	p.says("#plan", "pro")
+}
+
+func backToOldNumbers(t *testing.T, apps realApps) {
+	p := apps.visit(t, "127.0.16.1")
+	_, key := p.register("returning@example.com")
+	spend := func(ip string, requests int) {
+		passes(t, apps.client(t, ip).With("X-API-Key", key), "/api"+companyPage(1), requests)
+	}
+	p.Click("nav a")
+	p.search("padaria")
+	p.Eval("history.go(-2)")
+	p.says("#usage", "1 of 200")
+	spend("127.0.16.2", 1)
+	// A test cannot make the browser revive a page after Back from another site, so a click sends the event of that.
+	p.Eval(`document.querySelector('h1').onclick = () => dispatchEvent(new PageTransitionEvent('pageshow', {persisted: true}))`)
+	p.Follow("h1")
+	p.says("#usage", "2 of 200")
+
+	for i := range 6 {
+		spend(fmt.Sprintf("127.0.16.%d", 10+i), 33)
+	}
+	p.open("/")
+	p.search("padaria")
+	p.shows("#notice", "Daily limit reached.")
+	searches := p.link.searches.Load()
+	p.Eval("history.back()")
+	p.await("!document.querySelector('#notice')")
+	p.Eval("history.forward()")
+	p.shows("#notice", "Daily limit reached.")
+	equal(t, "searches for the wait that is left", p.link.searches.Load()-searches, 1)
+
+	p.open(companyPage(1) + "/partners")
+	p.Click("#notice a")
+	p.pay()
+	p.Eval("history.back()")
+	p.says("#quota", "4799 of 5000")
+	p.Click("nav a[href='/account']")
+	p.says("#usage", "201 of 5000")
+	p.Eval("history.back()")
+	p.says("#quota", "4798 of 5000")
 }
 
 func offlineVisitor(t *testing.T, apps realApps) {
@@ -123,10 +210,8 @@ func TestRealAppsShowTheirFailuresInTheTerminal(t *testing.T) {
 	apps.prints(t, `caddy\S* \| .*"status":500`)
 	lacks(t, fmt.Sprint(apps.cmd.Stdout), `"status":200`)
 
-	api, err := strconv.Atoi(strings.TrimSpace(apps.run(t, fmt.Sprintf("pgrep -P %d -f uvicorn", apps.cmd.Process.Pid))))
-	must(t, err)
 	*apps.exitCode = 1
-	must(t, syscall.Kill(api, syscall.SIGKILL))
+	must(t, syscall.Kill(apps.pid(t, "uvicorn"), syscall.SIGKILL))
 	apps.prints(t, `api has stopped \(signal: killed\)`)
 	testbed.Eventually(t, "the other servers to stop", apps.stopped)
 }

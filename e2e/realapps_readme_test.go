@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 var (
@@ -70,15 +71,18 @@ func TestRealAppsFollowTheirReadme(t *testing.T) {
 		}},
 		{"Create an API key", func(s step) string {
 			p.Click("nav a[href='/account']")
-			p.submit("#new-key")
-			client = edited(t, s.first(t, codeSpan), "8080", strconv.Itoa(apps.port), "KEY", p.Text("#key"))
+			client = edited(t, s.first(t, codeSpan), "8080", strconv.Itoa(apps.port), "KEY", p.newKey())
+			return apps.run(t, client)
+		}},
+		{"Run it again after 10 s.", func(step) string {
+			time.Sleep(10 * time.Second) // the README's promise, so no shorter wait would do
 			return apps.run(t, client)
 		}},
 		{"Pretend to pay.", func(step) string {
 			p.pay()
 			return p.Text("#usage")
 		}},
-		{"Run the client again.", func(step) string { return apps.run(t, client) }},
+		{"Run the client once more.", func(step) string { return apps.run(t, client) }},
 		{"Open the console", func(s step) string {
 			p.consoleLists("layer=logins")
 			p.consoleLists("plan=free", "burst")

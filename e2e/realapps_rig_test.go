@@ -20,6 +20,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
@@ -98,6 +100,24 @@ func (a realApps) run(t *testing.T, command string) string {
 		t.Fatalf("%s: %v\n%s", command, err, output)
 	}
 	return string(output)
+}
+
+// pid finds the server with that word in its command.
+func (a realApps) pid(t *testing.T, word string) int {
+	t.Helper()
+	pid, err := strconv.Atoi(strings.TrimSpace(a.run(t, fmt.Sprintf("pgrep -P %d -f %s", a.cmd.Process.Pid, word))))
+	must(t, err)
+	return pid
+}
+
+// query returns the one value that a query finds in the app's database, as text.
+func (a realApps) query(t *testing.T, sql string) (value string) {
+	t.Helper()
+	database, err := pgx.Connect(t.Context(), a.prints(t, `postgres://\S+`))
+	must(t, err)
+	must(t, database.QueryRow(t.Context(), "SELECT ("+sql+")::text").Scan(&value))
+	must(t, database.Close(t.Context()))
+	return value
 }
 
 func (a realApps) addr() string { return fmt.Sprintf("127.0.0.1:%d", a.port) }
@@ -223,9 +243,30 @@ func (p person) register(email string) (id, key string) {
 	p.t.Helper()
 	p.open("/login")
 	p.signIn("register", email, rightPassword)
-	id = p.Text("#user")
-	p.submit("#new-key")
-	return id, p.Text("#key")
+	return p.Text("#user"), p.newKey()
+}
+
+func (p person) newKey() string {
+	p.t.Helper()
+	p.Click("#new-key")
+	return p.Text("#key")
+}
+
+func (p person) inAnotherTab(use func(person)) {
+	p.t.Helper()
+	p.InAnotherTab(func(tab *testbed.Browser) { use(person{tab, p.t, p.host, p.link}) })
+}
+
+// clickAgain is the second click of a double click, which came after the answer to the first.
+func (p person) clickAgain(selector string) {
+	p.t.Helper()
+	p.Eval(fmt.Sprintf("document.querySelector(%q).dispatchEvent(new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true}))", selector))
+}
+
+// says waits for a text, also on a page that is still to come.
+func (p person) says(selector, text string) {
+	p.t.Helper()
+	p.await(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector, text))
 }
 
 func (p person) shows(selector string, texts ...string) {

@@ -37,11 +37,16 @@ func TestRealApps(t *testing.T) {
 		{"the account page shows the usage", accountShowsUsage},
 		{"a second tap on the payment does no harm", secondTap},
 		{"signing out in another tab leads to the sign-in page", signOutInAnotherTab},
+		{"signing in as another user in another tab changes the page first", anotherUserInAnotherTab},
+		{"a double click acts once", doubleClick},
 		{"an offline visitor is told so", offlineVisitor},
 		{"Back returns to the list", backToTheList},
+		{"Back shows no old count or refusal", backToOldNumbers},
+		{"a list that is cut short says so", longList},
 		{"a server-rendered page spends its user's quota", serverRenderedPage},
 		{"the API answers bad input", badInputToTheAPI},
 		{"a second start on the port is refused", secondStart},
+		{"a payment while Redis hangs is shown as stored", payWhileRedisHangs}, // last, since Caddy needs a moment to recover
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
 			avoidMidnight(saoPaulo)
@@ -56,7 +61,7 @@ func anonymousVisitorWaits(t *testing.T, apps realApps) {
 	p.shows("footer", "made up")
 	for left := 9; left >= 0; left-- {
 		p.search("padaria")
-		p.shows("#quota", fmt.Sprintf("%d of 10 requests left this minute", left))
+		p.shows("#quota", fmt.Sprintf("%d of 10 requests left in this burst", left))
 	}
 	equal(t, "companies found", p.count("#companies li"), "6")
 	p.fits("search")
@@ -206,6 +211,18 @@ func guessesFromManyAddresses(t *testing.T, apps realApps) {
 	between(t, "minutes on the countdown", decode[int](t, owner.Eval(`notice.innerText.match(/in (\d+) min/)[1]`)), 1, 15)
 	owner.fits("locked-account")
 	owner.consoleLists("layer=logins&ip=127.0.8.1", "logins", "POST /api/auth/login")
+}
+
+func longList(t *testing.T, apps realApps) {
+	p := apps.visit(t, "127.0.17.1")
+	p.open("/")
+	p.search("Ltda")
+	equal(t, "companies listed", p.count("#companies li"), "20")
+	p.shows("main", "the first 20 of 60")
+	p.search("padaria")
+	equal(t, "notes on a whole list", p.count("#more"), "0")
+	p.search("nothing")
+	p.shows("main", "No company matches.")
 }
 
 func accountShowsUsage(t *testing.T, apps realApps) {

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from fastapi import APIRouter, Depends, HTTPException, Query
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import BaseModel
 
 from credentials import current_user
@@ -37,11 +37,13 @@ def partners(cnpj: str) -> list[str]:
 
 
 @router.get("/search")
-def search(q: str = Query(max_length=100)) -> list[Company]:
+def search(response: Response, q: str = Query(max_length=100)) -> list[Company]:
     bare = re.sub(r"(?<=\d)[./-]", "", q)  # a CNPJ without its punctuation
     patterns = [f"%{word}%" for word in re.findall(r"[^\W_]+", bare)]
     rows = query(
-        "SELECT * FROM companies WHERE concat_ws(' ', cnpj, name, city) ILIKE ALL (%s) ORDER BY name LIMIT 20",
+        "SELECT *, count(*) OVER () AS total FROM companies"
+        " WHERE concat_ws(' ', cnpj, name, city) ILIKE ALL (%s) ORDER BY name LIMIT 20",
         patterns,
     )
+    response.headers["X-Total-Count"] = str(rows[0]["total"] if rows else 0)
     return [Company(**row) for row in rows]

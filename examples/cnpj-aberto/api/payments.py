@@ -1,11 +1,12 @@
 """The payment provider's webhook: the one place where the app speaks to the limiter."""
 
 import hmac
+import logging
 import os
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Request
 from pydantic import BaseModel
-from redis import Redis
+from redis import Redis, RedisError
 
 from database import query
 
@@ -30,6 +31,10 @@ def paid(payment: Payment) -> dict[str, str]:
     # Commit first: a request between the two steps would otherwise cache the old plan again.
     if not query("UPDATE users SET plan = 'pro' WHERE id = %s RETURNING id", payment.user_id):
         raise HTTPException(404, "No such user.")
-    # If Redis is down, the 500 makes the provider call again, and both steps are safe to repeat.
-    redis.delete(f"uplan:{payment.user_id}")
+    try:
+        redis.delete(f"uplan:{payment.user_id}")
+    except RedisError as error:
+        logging.warning("The old plan of user %s may still be cached: %s", payment.user_id, error)
+        # A 503 makes the provider call again, and both steps are safe to repeat.
+        raise HTTPException(503, "The payment is stored. Its limits may take a few minutes to apply.") from error
     return {"plan": "pro"}

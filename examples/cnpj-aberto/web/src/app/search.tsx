@@ -5,15 +5,17 @@ import { useSearchParams } from "next/navigation";
 import { type SubmitEvent, useEffect, useRef, useState } from "react";
 import { Notice } from "@/components/notice";
 import { QuotaLeft } from "@/components/quota";
-import { deadlineMs, formatCNPJ, noAnswer, readBody, readProblem, readQuota } from "@/lib/answers";
+import { deadlineMs, formatCNPJ, readBody, readProblem, readQuota } from "@/lib/answers";
 import type { Company, Problem, Quota } from "@/lib/answers";
 
 interface Result {
   words: string;
-  companies?: Company[];
+  list?: { companies: Company[]; total: number };
   quota?: Quota;
   problem?: Problem;
 }
+
+const noAnswer: Problem = { error: "The site did not answer. Check your connection, and try again." };
 
 // It outlives the page, so that going back to the list spends no request.
 let lastList: Result | undefined;
@@ -23,7 +25,8 @@ async function search(words: string): Promise<Result> {
     const response = await fetch(`/api/search?q=${encodeURIComponent(words)}`, { signal: AbortSignal.timeout(deadlineMs) });
     const quota = readQuota(response);
     if (!response.ok) return { words, quota, problem: await readProblem(response) };
-    lastList = { words, companies: await readBody<Company[]>(response) };
+    const total = Number(response.headers.get("X-Total-Count"));
+    lastList = { words, list: { companies: await readBody<Company[]>(response), total } };
     return { ...lastList, quota };
   } catch {
     return { words, problem: noAnswer };
@@ -34,6 +37,7 @@ export function Search() {
   const words = useSearchParams().get("q");
   const [result, setResult] = useState(lastList);
   const shown = result?.words === words ? result : undefined;
+  const list = shown?.list;
   const pending = words !== null && !shown;
 
   useEffect(() => {
@@ -46,6 +50,9 @@ export function Search() {
       wanted = false;
     };
   }, [words, pending]);
+
+  // A list stays true for a later Back or Forward. A count or a refusal does not.
+  if (!shown && (result?.quota ?? result?.problem)) setResult(result.list && { words: result.words, list: result.list });
 
   // Back and Forward change the words in the field too.
   const form = useRef<HTMLFormElement>(null);
@@ -66,9 +73,14 @@ export function Search() {
       </form>
       <QuotaLeft quota={shown?.quota} />
       {shown?.problem && <Notice problem={shown.problem} />}
-      {shown?.companies?.length === 0 && <p>No company matches.</p>}
+      {list?.total === 0 && <p>No company matches.</p>}
+      {list && list.total > list.companies.length && (
+        <p id="more">
+          These are the first {list.companies.length} of {list.total}. Add a word to narrow the search.
+        </p>
+      )}
       <ul id="companies">
-        {shown?.companies?.map(({ cnpj, name, city }) => (
+        {list?.companies.map(({ cnpj, name, city }) => (
           <li key={cnpj}>
             <Link href={`/cnpj/${cnpj}`} prefetch={false}>
               {name}

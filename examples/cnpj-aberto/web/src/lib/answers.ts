@@ -30,8 +30,6 @@ export interface Problem {
   layer?: string;
 }
 
-export const noAnswer: Problem = { error: "The site did not answer. Check your connection, and try again." };
-
 export interface Quota {
   layer: string;
   remaining: string;
@@ -57,8 +55,9 @@ export function readQuota({ headers }: Response): Quota | undefined {
   return layer && remaining && limit ? { layer, remaining, limit } : undefined;
 }
 
+// A burst has no fixed length: it starts afresh after its cooldown, well within the minute.
 export function periodOf(layer: string): string {
-  return layer === "daily" ? "today" : "this minute";
+  return layer === "daily" ? "today" : "in this burst";
 }
 
 export function formatCNPJ(cnpj: string): string {

@@ -2,10 +2,10 @@
 import { type ComponentProps, useActionState } from "react";
 import { Notice } from "@/components/notice";
 import { attempt, type Outcome } from "@/lib/attempt";
-import { createKey } from "./actions";
+import { createKey, type Failure } from "./actions";
 
 /** A button that runs a server action, and says so if that fails. */
-export function ActionButton({ action, disabled, ...button }: ComponentProps<"button"> & { action: () => Promise<undefined> }) {
+export function ActionButton({ action, disabled, ...button }: ComponentProps<"button"> & { action: () => Promise<Failure> }) {
   const [failure, submit, pending] = useActionState(() => attempt(action()), undefined);
   return (
     <form action={submit}>
@@ -15,11 +15,16 @@ export function ActionButton({ action, disabled, ...button }: ComponentProps<"bu
   );
 }
 
-export function NewKey() {
-  const [{ key, problem }, submit, pending] = useActionState<Outcome<{ key: string }>>(() => attempt(createKey()), {});
+export function NewKey({ user }: { user: number }) {
+  const [made, submit, pending] = useActionState<Outcome<{ key: string; owner: number }>>(
+    async () => ({ owner: user, ...(await attempt(createKey(user))) }),
+    {},
+  );
+  const key = made.owner === user ? made.key : undefined; // the page may have changed to another user
   return (
     <form action={submit}>
-      <button id="new-key" className="plain" disabled={pending}>
+      {/* A second key would take the place of one that is shown only once. */}
+      <button id="new-key" className="plain" disabled={pending || Boolean(key)}>
         Create an API key
       </button>
       {key && (
@@ -27,7 +32,7 @@ export function NewKey() {
           Send it as <code>X-API-Key</code>. It is shown only once: <code id="key">{key}</code>
         </p>
       )}
-      {problem && <Notice problem={problem} />}
+      {made.problem && <Notice problem={made.problem} />}
     </form>
   );
 }

@@ -1,5 +1,6 @@
 // Rendered on the server for each visit, with the visitor's token: it spends that user's quota.
 import { notFound } from "next/navigation";
+import { Fresh } from "@/components/fresh";
 import { Notice } from "@/components/notice";
 import { QuotaLeft } from "@/components/quota";
 import { formatCNPJ, readBody, readProblem, readQuota } from "@/lib/answers";
@@ -10,7 +11,7 @@ export default async function Partners({ params }: PageProps<"/cnpj/[cnpj]/partn
   const response = await fetchAsUser(`/api/cnpj/${encodeURIComponent(cnpj)}/partners`);
   if (response.status === 404) notFound();
   return (
-    <>
+    <Fresh>
       <h1>Partners of {formatCNPJ(cnpj)}</h1>
       <QuotaLeft quota={readQuota(response)} />
       {response.ok ? (
@@ -22,6 +23,6 @@ export default async function Partners({ params }: PageProps<"/cnpj/[cnpj]/partn
       ) : (
         <Notice problem={await readProblem(response)} />
       )}
-    </>
+    </Fresh>
   );
 }
