@@ -58,6 +58,24 @@ func TestColdStartRecognisesEveryCustomer(t *testing.T) {
 	s.guessedNothing()
 }
 
+func TestALockedTableRefusesNoCustomer(t *testing.T) {
+	for _, table := range []string{"api_keys", "users"} {
+		t.Run(table, func(t *testing.T) {
+			s := newStack(t).withRedis().withPostgres().withDistantCustomers(2 * time.Millisecond)
+			s.run(site(onlyProOnDefaults, "respond 200"))
+			traffic := s.newCustomers(1500, 3000)
+			traffic.Await(100)
+			unlock := s.postgres.Lock(table)
+			time.Sleep(2 * time.Second)
+			unlock()
+			traffic.Await(3000)
+			only(t, traffic.Stop(), http.StatusOK)
+			equal(t, "guessed plans", s.metric("guessed_plans_total"), 0)
+			equal(t, "unresolved keys", s.metric("unresolved_keys_total"), 0)
+		})
+	}
+}
+
 func TestPauseOfCaddyFailsNoLookup(t *testing.T) {
 	t.Parallel()
 	s := newStack(t).withRedis().withPostgres().withDistantCustomers(20 * time.Millisecond).serve(onlyProOnDefaults)

@@ -1,15 +1,13 @@
 package subject
 
 import (
-	"bytes"
 	"crypto/hkdf"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
-	"github.com/golang-jwt/jwt/v5"
 )
 
 // authJSClockTolerance is how long Auth.js still accepts a session that has expired.
@@ -51,24 +49,22 @@ func newAuthJS(secrets, cookieNames []string) (*authJS, error) {
 	return a, nil
 }
 
-// decrypt returns a session's claims, or the reason to reject it.
-func (a *authJS) decrypt(token string) (claims jwt.MapClaims, reason string) {
+// decrypt returns a session's claims as JSON, or the reason to reject it.
+func (a *authJS) decrypt(token string) (claims []byte, reason string) {
+	// The library decodes all of a header, certificates included, before it checks anything.
+	const maxHeaderBytes = 512 // Auth.js's has under 200
+	if strings.IndexByte(token, '.') > maxHeaderBytes {
+		return nil, "malformed"
+	}
 	encrypted, err := jose.ParseEncryptedCompact(token,
 		[]jose.KeyAlgorithm{jose.DIRECT}, []jose.ContentEncryption{jose.A256CBC_HS512, jose.A256GCM})
 	if err != nil {
 		return nil, "malformed"
 	}
 	for _, key := range a.keys {
-		payload, err := encrypted.Decrypt(key)
-		if err != nil {
-			continue
+		if claims, err := encrypted.Decrypt(key); err == nil {
+			return claims, ""
 		}
-		decoder := json.NewDecoder(bytes.NewReader(payload))
-		decoder.UseNumber()
-		if decoder.Decode(&claims) != nil {
-			return nil, "claims"
-		}
-		return claims, ""
 	}
 	return nil, "signature"
 }

@@ -27,4 +27,10 @@ func TestANextAuth4SessionLasts15SecondsPastItsExpiry(t *testing.T) {
 		equal(t, name+" after 14 s", r.Identify(t0.Add(14*time.Second), h, "").User, "1")
 		equal(t, name+" after 15 s", r.Identify(t0.Add(15*time.Second), h, "").User, "")
 	}
+	for leeway, lasts := range map[time.Duration]time.Duration{time.Second: 15 * time.Second, time.Minute: time.Minute} {
+		r := newResolver(t, Options{JWT: &JWTOptions{AuthJSSecrets: []string{secret}, Claim: "sub", Leeway: leeway}})
+		h := header("Cookie", "next-auth.session-token="+session)
+		equal(t, "within the longer of 15 s and the leeway", r.Identify(t0.Add(lasts-1), h, "").User, "1")
+		equal(t, "past it", r.Identify(t0.Add(lasts), h, "").User, "")
+	}
 }

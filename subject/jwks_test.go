@@ -40,7 +40,7 @@ type issuer struct {
 	lines   *observer.ObservedLogs
 }
 
-func startIssuer(t *testing.T, answer string) *issuer {
+func startIssuer(t *testing.T, answer string, secrets ...string) *issuer {
 	t.Helper()
 	s := new(issuer)
 	s.answer.Store(answer)
@@ -58,7 +58,7 @@ func startIssuer(t *testing.T, answer string) *issuer {
 		}
 	})
 	core, lines := observer.New(zap.ErrorLevel)
-	r, err := New(Options{JWT: &JWTOptions{JWKSURL: "http://" + addr + "/?key=hunter2", Claim: "sub"}}, zap.New(core), func(string) {})
+	r, err := New(Options{JWT: &JWTOptions{JWKSURL: "http://" + addr + "/?key=hunter2", Secrets: secrets, Claim: "sub"}}, zap.New(core), func(string) {})
 	must(t, err)
 	t.Cleanup(r.Close)
 	s.Resolver, s.lines = r, lines

@@ -1,8 +1,10 @@
 package subject
 
 import (
+	"bytes"
 	"cmp"
-	"errors"
+	"encoding/json"
+	"math"
 	"net/http"
 	"slices"
 	"time"
@@ -32,7 +34,9 @@ type JWTOptions struct {
 	Claim            string
 	Cookie           string
 	Issuer, Audience string
-	PassMalformed    bool
+	// Leeway is how long past its exp a token still names its user.
+	Leeway        time.Duration
+	PassMalformed bool
 }
 
 // jwtVerifier finds the user behind a JWT.
@@ -131,7 +135,7 @@ func (t *jwtVerifier) identifyToken(now time.Time, token string) (who Subject, r
 	}
 	who, v, ok := t.verified.get(token)
 	if !ok || v.keySet != keySet {
-		who, v.expiresAt, reason = t.verify(token)
+		who, v.expiresAt, reason = t.verify(now, token)
 		if reason != "" {
 			if reason == "signature" && t.jwks != nil {
 				t.jwks.Refresh(now) // some issuers name no key, or reuse a key's id
@@ -141,72 +145,69 @@ func (t *jwtVerifier) identifyToken(now time.Time, token string) (who Subject, r
 		v.keySet = keySet
 		t.verified.set(token, who, v)
 	}
-	if v.expiresAt != 0 && now.Unix() >= v.expiresAt {
+	if t.expired(now, token, v.expiresAt) {
 		return Subject{}, "expired"
 	}
 	return who, ""
 }
 
-func (t *jwtVerifier) verify(token string) (who Subject, expiresAt int64, reason string) {
-	var claims jwt.MapClaims
-	var grace time.Duration
-	if t.authJS != nil && credential.IsEncrypted(token) {
-		claims, reason = t.authJS.decrypt(token)
-		grace = authJSClockTolerance
-	} else {
-		claims, reason = t.checkSignature(token)
+func (t *jwtVerifier) isSession(token string) bool {
+	return t.authJS != nil && credential.IsEncrypted(token)
+}
+
+func (t *jwtVerifier) expired(now time.Time, token string, expiresAt int64) bool {
+	if now.Unix() < expiresAt {
+		return false
 	}
+	leeway := t.opts.Leeway
+	if t.isSession(token) {
+		leeway = max(leeway, authJSClockTolerance)
+	}
+	return now.Add(-leeway).Unix() >= expiresAt
+}
+
+// verify checks a token, and decodes its claims only once they are known to be the issuer's.
+func (t *jwtVerifier) verify(now time.Time, token string) (who Subject, expiresAt int64, reason string) {
+	open := t.checkSignature
+	if t.isSession(token) {
+		open = t.authJS.decrypt
+	}
+	payload, reason := open(token)
 	if reason != "" {
 		return who, 0, reason
 	}
+	var claims jwt.MapClaims
+	decoder := json.NewDecoder(bytes.NewReader(payload))
+	decoder.UseNumber()
+	if decoder.Decode(&claims) != nil {
+		return who, 0, "claims"
+	}
+	exp, expErr := claims.GetExpirationTime()
+	nbf, nbfErr := claims.GetNotBefore()
+	issuer, _ := claims.GetIssuer() // one of the wrong type is as good as none
+	audience, _ := claims.GetAudience()
+	expiresAt = math.MaxInt64
+	if exp != nil {
+		expiresAt = exp.Unix()
+	}
 	who = subjectOf(claims, t.opts.Claim, t.planClaim)
+	switch {
+	case t.isSession(token): // the app's own secret has vouched for it
+	case expErr != nil || nbfErr != nil:
+		reason = "claims"
+	case t.expired(now, token, expiresAt):
+		reason = "expired"
+	case nbf != nil && nbf.After(now.Add(max(notBeforeLeeway, t.opts.Leeway))):
+		reason = "not_yet_valid"
+	case t.opts.Issuer != "" && issuer != t.opts.Issuer:
+		reason = "issuer"
+	case t.opts.Audience != "" && !slices.Contains(audience, t.opts.Audience):
+		reason = "audience"
+	}
 	if who.User == "" {
-		return who, 0, "user_id"
+		reason = cmp.Or(reason, "user_id")
 	}
-	if exp, _ := claims.GetExpirationTime(); exp != nil {
-		expiresAt = exp.Add(grace).Unix()
-	}
-	return who, expiresAt, ""
-}
-
-// checkSignature tries each key that suits the token's algorithm.
-func (t *jwtVerifier) checkSignature(token string) (claims jwt.MapClaims, reason string) {
-	for _, key := range t.keys {
-		claims = jwt.MapClaims{}
-		parsed, err := key.parser.ParseWithClaims(token, claims, key.find)
-		if err == nil {
-			return claims, ""
-		}
-		if !errors.Is(err, jwt.ErrTokenMalformed) && !key.allows(parsed.Method) {
-			continue
-		}
-		reason = rejectionReason(err)
-		if reason != "signature" {
-			break
-		}
-	}
-	return nil, cmp.Or(reason, "algorithm")
-}
-
-// rejectionReason names the parser's error for the log and the metrics.
-func rejectionReason(err error) string {
-	for _, reason := range []struct {
-		err  error
-		name string
-	}{
-		{jwt.ErrTokenMalformed, "malformed"},
-		{jwt.ErrTokenUnverifiable, "unknown_key"},
-		{jwt.ErrTokenSignatureInvalid, "signature"},
-		{jwt.ErrTokenExpired, "expired"},
-		{jwt.ErrTokenNotValidYet, "not_yet_valid"},
-		{jwt.ErrTokenInvalidIssuer, "issuer"},
-		{jwt.ErrTokenInvalidAudience, "audience"},
-	} {
-		if errors.Is(err, reason.err) {
-			return reason.name
-		}
-	}
-	return "claims"
+	return who, expiresAt, reason
 }
 
 func (t *jwtVerifier) reportRejection(reason, ip string) {

@@ -79,6 +79,29 @@ func TestACachedTokenExpires(t *testing.T) {
 	equal(t, "after", r.Identify(exp, h, "").User, "")
 }
 
+func TestLeeway(t *testing.T) {
+	token := hs256(t, jwt.MapClaims{"sub": "1", "exp": t0.Unix()})
+	for _, leeway := range []time.Duration{0, 1500 * time.Millisecond, time.Hour} {
+		r := newResolver(t, Options{JWT: &JWTOptions{Secrets: []string{secret}, Claim: "sub", Leeway: leeway}})
+		user := func(after time.Duration) string {
+			return r.Identify(t0.Add(after), header("Authorization", token), "").User
+		}
+		equal(t, "past the leeway", user(leeway), "")
+		equal(t, "within it", user(leeway-1), "1")
+		equal(t, "within it, from the cache", user(leeway-1), "1")
+		equal(t, "past it, from the cache", user(leeway), "")
+	}
+}
+
+func TestATokenWithinItsLeewayIsTheCopyThatTheAppGets(t *testing.T) {
+	r := newResolver(t, Options{JWT: &JWTOptions{Secrets: []string{secret}, Claim: "sub", Cookie: "session", Leeway: time.Hour}})
+	first := "session=" + hs256(t, jwt.MapClaims{"sub": "1", "exp": time.Now().Unix() - 120})
+	h := header("Cookie", first+"; session="+hs256(t, jwt.MapClaims{"sub": "2"}))
+	equal(t, "counted", r.Identify(time.Now(), h, "").User, "1")
+	r.MaskMalformed(h)
+	equal(t, "the app gets", h.Get("Cookie"), first)
+}
+
 func TestPublicKeysPinTheirAlgorithms(t *testing.T) {
 	rsaKey, err := rsa.GenerateKey(rand.Reader, 2048)
 	must(t, err)

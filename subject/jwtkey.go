@@ -1,6 +1,7 @@
 package subject
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/credential"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/jwks"
 )
 
@@ -18,21 +20,53 @@ var (
 	eddsaAlgorithms = []string{"EdDSA"}
 )
 
-// signingKey is one source of keys. Each has a parser of its own, so that a
+// signingKey is one source of keys. Each has algorithms of its own, so that a
 // public key can never serve as an HMAC secret.
 type signingKey struct {
 	setting    string
 	algorithms []string
-	find       jwt.Keyfunc
-	parser     *jwt.Parser
+	find       func(credential.Header) (any, error)
 }
 
-func (k signingKey) allows(method jwt.SigningMethod) bool {
-	return method != nil && slices.Contains(k.algorithms, method.Alg())
+func fixedKey(key any) func(credential.Header) (any, error) {
+	return func(credential.Header) (any, error) { return key, nil }
 }
 
-func fixedKey(key any) jwt.Keyfunc {
-	return func(*jwt.Token) (any, error) { return key, nil }
+// checkSignature returns a token's claims as JSON, or the reason to
+// reject it. The library's parser would decode the claims first, at a cost that a forger chooses.
+func (t *jwtVerifier) checkSignature(token string) (claims []byte, reason string) {
+	parts := strings.SplitN(token, ".", 4)
+	if len(parts) != 3 {
+		return nil, "malformed"
+	}
+	header := credential.ParseHeader(parts[0])
+	signature, err := base64.RawURLEncoding.DecodeString(parts[2])
+	if header.Alg == "" || err != nil {
+		return nil, "malformed"
+	}
+	signed := token[:strings.LastIndexByte(token, '.')]
+	reason = "algorithm"
+	for _, source := range t.keys {
+		if !slices.Contains(source.algorithms, header.Alg) {
+			continue
+		}
+		found, err := source.find(header)
+		if err != nil {
+			return nil, "unknown_key"
+		}
+		set, several := found.(jwt.VerificationKeySet)
+		if !several {
+			set.Keys = []jwt.VerificationKey{found}
+		}
+		for _, key := range set.Keys {
+			if jwt.GetSigningMethod(header.Alg).Verify(signed, signature, key) == nil {
+				claims, _ = base64.RawURLEncoding.DecodeString(parts[1]) // what is cut short is no JSON
+				return claims, ""
+			}
+		}
+		reason = "signature"
+	}
+	return nil, reason
 }
 
 // loadKeys lists the sources of keys. The JWKS comes last, since it may have to be fetched.
@@ -52,27 +86,11 @@ func (t *jwtVerifier) loadKeys() error {
 		t.keys = append(t.keys, signingKey{setting: "public_key", algorithms: algorithms, find: fixedKey(key)})
 	}
 	if t.opts.JWKSURL != "" {
-		t.jwks = jwks.New(t.opts.JWKSURL, t.log)
+		t.jwks = jwks.New(t.opts.JWKSURL, len(t.keys) > 0 || len(t.opts.AuthJSSecrets) > 0, t.log)
 		algorithms := slices.Concat(rsaAlgorithms, ecdsaAlgorithms, eddsaAlgorithms)
 		t.keys = append(t.keys, signingKey{setting: "jwks_url", algorithms: algorithms, find: t.jwks.Find})
 	}
-	if err := restrictAlgorithms(t.keys, t.opts.Algorithms); err != nil {
-		return err
-	}
-	for i, key := range t.keys {
-		t.keys[i].parser = newParser(t.opts, key.algorithms)
-	}
-	return nil
-}
-
-func newParser(opts JWTOptions, algorithms []string) *jwt.Parser {
-	rules := []jwt.ParserOption{
-		jwt.WithValidMethods(algorithms), jwt.WithJSONNumber(), jwt.WithLeeway(notBeforeLeeway), jwt.WithIssuer(opts.Issuer),
-	}
-	if opts.Audience != "" {
-		rules = append(rules, jwt.WithAudience(opts.Audience))
-	}
-	return jwt.NewParser(rules...)
+	return restrictAlgorithms(t.keys, t.opts.Algorithms)
 }
 
 func parsePublicKey(pem []byte) (key any, algorithms []string, err error) {

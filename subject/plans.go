@@ -128,7 +128,7 @@ func (p *Plans) Saw(now time.Time, user, cached string) {
 // database, and writes the plan that it finds to cache. Pass a nil cache to leave
 // the store untouched. Calls for one user share a lookup only until it is sent,
 // since an earlier one may have read the plan before the webhook changed it. A
-// call waits up to 5 s while the database is answering, and 1 s if it is silent.
+// call waits up to 5 s, or 1 s if there is an older answer.
 //
 // If no query is configured, or it finds no plan, the result is the fallback
 // plan. If the lookup fails or is too slow, the result is the user's last known

@@ -208,11 +208,11 @@ func TestSlowDatabase(t *testing.T) {
 		requests.Go(func() {
 			plan, sure := r.Plans.Refill(t0, Subject{User: "1"}, nil)
 			equal(t, "with an old answer", fmt.Sprint(plan, " ", sure), "gold true")
-			plan, sure = r.Plans.Refill(t0, Subject{User: "2"}, nil)
-			equal(t, "with none", fmt.Sprint(plan, " ", sure), "basic false")
 		})
 	}
 	requests.Wait()
+	plan, sure := r.Plans.Refill(t0, Subject{User: "2"}, nil)
+	equal(t, "with none", fmt.Sprint(plan, " ", sure), "basic false")
 
 	must(t, lock.Commit(t.Context()))
 	testbed.Eventually(t, "a late answer to serve", func() bool {

@@ -3,7 +3,7 @@ package subject
 import (
 	"context"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/lookup"
 )
@@ -19,11 +19,24 @@ func (r *Resolver) queries() (all []*lookup.Query) {
 	return all
 }
 
-// Start fetches the JWKS in the background, so that no request has to.
+// Start connects to Postgres and fetches the JWKS in the background, so that no request has to.
 func (r *Resolver) Start() {
-	if r.jwks != nil {
-		r.jwks.Refresh(time.Now())
+	for _, q := range r.queries() {
+		q.Start()
 	}
+	if r.jwks != nil {
+		r.jwks.Start()
+	}
+}
+
+// Ready reports whether each server has answered once, after which it stays true.
+// It does no I/O: from [Resolver.Start] on, the servers are tried until they answer.
+func (r *Resolver) Ready() bool {
+	return r.queriesAnswered() && (r.jwks == nil || r.jwks.Answered())
+}
+
+func (r *Resolver) queriesAnswered() bool {
+	return r.postgresAnswered || !slices.ContainsFunc(r.queries(), func(q *lookup.Query) bool { return !q.Answered() })
 }
 
 // Close ends the lookups in flight and releases their connections.

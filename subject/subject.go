@@ -28,7 +28,7 @@ type Subject struct {
 	// KeysBarredUntil is set for an anonymous client whose API key was not
 	// looked up, because its address has sent too many unknown ones.
 	KeysBarredUntil time.Time
-	// KeyUnresolved says that the request has a new API key whose lookup failed.
+	// KeyUnresolved says that the request has an API key whose lookup failed, with no earlier answer known.
 	// The client may be a customer, although User is empty or comes from a JWT.
 	KeyUnresolved bool
 
@@ -71,6 +71,8 @@ type Options struct {
 // Resolver finds users and plans, and remembers what it has found.
 type Resolver struct {
 	postgres string
+	// postgresAnswered says that it did so before a reload.
+	postgresAnswered bool
 	// Each of these is nil unless it is configured.
 	keys   *apiKeys
 	tokens *jwtVerifier
@@ -119,6 +121,7 @@ func (r *Resolver) Inherit(old *Resolver) {
 	if r.postgres != old.postgres {
 		return
 	}
+	r.postgresAnswered = len(old.queries()) > 0 && old.queriesAnswered()
 	if r.Plans.opts.Query == old.Plans.opts.Query {
 		r.Plans.last = old.Plans.last
 		r.Plans.storeHasPlans.Store(old.Plans.storeHasPlans.Load())

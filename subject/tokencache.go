@@ -8,7 +8,7 @@ const (
 )
 
 type validity struct {
-	expiresAt int64  // in Unix seconds, or zero for never
+	expiresAt int64  // in Unix seconds, with no leeway
 	keySet    uint64 // the version of the JWKS that verified the token, if any
 }
 

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/credential"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/jwks"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 	addressesForWarning = 3
 )
 
-// Warnings returns the mistakes in the settings that the requests so far have
+// Warnings returns the mistakes that the settings or the requests so far have
 // shown, each with its remedy. It does no I/O.
 func (r *Resolver) Warnings() (warnings []string) {
 	if r.keys != nil && r.keys.knownWithoutScheme.Load() && !r.keys.knownWhole.Load() {
@@ -28,6 +29,12 @@ func (r *Resolver) Warnings() (warnings []string) {
 	}
 	if r.tokens == nil {
 		return warnings
+	}
+	if opts := r.tokens.opts; opts.JWKSURL != "" && opts.Audience == "" {
+		if provider := jwks.NeedsAudience(opts.JWKSURL, opts.Issuer != ""); provider != "" {
+			warnings = append(warnings, "jwt: "+provider+" signs for all its customers with the keys at `jwks_url`, so a token "+
+				"from someone else's project can name any of your users; set `audience` to your project's or client's id")
+		}
 	}
 	watch := &r.tokens.watch
 	if !watch.sawPlanClaim.Load() && watch.withoutPlanClaim.Load() >= requestsForWarning {
@@ -42,8 +49,8 @@ var rejectionRemedies = map[string]string{
 	"signature":   "check that `secret`, `public_key`, `jwks_url` or `authjs` has the key that the app uses",
 	"unknown_key": "check that `jwks_url` is the issuer's, and can be fetched",
 	"algorithm":   "give the kind of key that the app signs with, and check `algorithms`",
-	"issuer":      "set `issuer` to the tokens' iss",
-	"audience":    "set `audience` to the tokens' aud",
+	"issuer":      "set `issuer` to the tokens' iss, or leave it out if they have none",
+	"audience":    "set `audience` to the tokens' aud, or leave it out if they have none",
 	"user_id":     "set `claim` to the claim that holds the user's id",
 }
 

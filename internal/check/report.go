@@ -3,6 +3,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/audit"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/jwks"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 )
 
@@ -31,13 +33,17 @@ func (c *report) line(mark, format string, args ...any) {
 func (c *report) try(what string, attempt func(context.Context) error) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
 	defer cancel()
-	if err := attempt(ctx); err != nil {
+	err := attempt(ctx)
+	switch {
+	case err == nil:
+		c.line("ok", "%s", what)
+	case errors.Is(err, jwks.ErrStillEmpty):
+		c.line("note", "%s: %v", what, err)
+	default:
 		c.faults++
 		c.line("FAULT", "%s: %v", what, err)
-		return false
 	}
-	c.line("ok", "%s", what)
-	return true
+	return err == nil
 }
 
 // Run reports on the limiters of a configuration, and returns the number of

@@ -94,6 +94,10 @@ func firstAndLastCookie(header http.Header, name string) (values [2]string) {
 
 // cookieSpellings returns a cookie's value as JavaScript reads it, and as Python does.
 func cookieSpellings(value string) [2]string {
+	// Better Auth takes whatever ends the value for the closing quote.
+	if len(value) > 2 && value[0] == '"' && value[len(value)-1] != '"' {
+		return [2]string{percentDecode(value[1 : len(value)-1]), value}
+	}
 	return [2]string{decodeCookie(value), unquote(value)}
 }
 

@@ -4,7 +4,6 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -83,22 +82,24 @@ func editCookies(header http.Header, edits map[int]cookieEdit) {
 	header["Cookie"] = lines
 }
 
-var (
-	backslashEscape = regexp.MustCompile(`\\(?:[0-3][0-7]{2}|.)`)
-	percentEscape   = regexp.MustCompile(`%[[:xdigit:]]{2}`)
-)
-
 // unquote undoes the quoting of Python's http.cookies, which Starlette and Django use.
 func unquote(value string) string {
 	if len(value) < 2 || value[0] != '"' || value[len(value)-1] != '"' {
 		return value
 	}
-	return backslashEscape.ReplaceAllStringFunc(value[1:len(value)-1], func(escape string) string {
-		if code, err := strconv.ParseUint(escape[1:], 8, 8); err == nil && len(escape) == len(`\000`) {
-			return string(rune(code))
+	text := make([]byte, 0, len(value))
+	for rest := value[1 : len(value)-1]; rest != ""; {
+		switch {
+		case rest[0] != '\\' || len(rest) == 1:
+			text, rest = append(text, rest[0]), rest[1:]
+		case len(rest) >= 4 && strings.Trim(rest[1:4], "01234567") == "" && rest[1] <= '3':
+			code, _ := strconv.ParseUint(rest[1:4], 8, 8)
+			text, rest = utf8.AppendRune(text, rune(code)), rest[4:]
+		default:
+			text, rest = append(text, rest[1]), rest[2:]
 		}
-		return escape[1:]
-	})
+	}
+	return string(text)
 }
 
 // decodeCookie undoes quoting and percent-encoding. As in JavaScript, a value
@@ -116,8 +117,14 @@ func percentDecode(text string) string {
 	if decoded, err := url.PathUnescape(text); err == nil {
 		return decoded
 	}
-	return percentEscape.ReplaceAllStringFunc(text, func(escape string) string {
-		decoded, _ := url.PathUnescape(escape) // the pattern admits only valid ones
-		return decoded
-	})
+	decoded := make([]byte, 0, len(text))
+	for i := 0; i < len(text); i++ {
+		c := text[i]
+		if c == '%' && i+2 < len(text) && strings.Trim(text[i+1:i+3], "0123456789abcdefABCDEF") == "" {
+			code, _ := strconv.ParseUint(text[i+1:i+3], 16, 8)
+			c, i = byte(code), i+2
+		}
+		decoded = append(decoded, c)
+	}
+	return string(decoded)
 }

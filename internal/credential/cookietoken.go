@@ -1,6 +1,7 @@
 package credential
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"strings"
@@ -62,14 +63,18 @@ func tokenInJSON(text string) (token string, shape cookieShape) {
 }
 
 // tokenInSession reads Supabase's session: an object, or in its older libraries
-// a list that starts with the token. A struct would match names in any letter case.
+// a list that starts with the token. The rest is skipped, since anyone can write it.
 func tokenInSession(session []byte) (token string, shape cookieShape) {
-	var object map[string]json.RawMessage
-	var list []json.RawMessage
+	var object struct {
+		// A name in another letter case, which no app reads, goes to the first field that is like it.
+		Ignored json.RawMessage `json:"ACCESS_TOKEN"`
+		Token   json.RawMessage `json:"access_token"`
+	}
+	var list [1]json.RawMessage
 	var field json.RawMessage
-	if json.Unmarshal(session, &object) == nil {
-		field = object["access_token"]
-	} else if json.Unmarshal(session, &list) == nil && len(list) > 0 {
+	if bytes.HasPrefix(bytes.TrimSpace(session), []byte("{")) && json.Unmarshal(session, &object) == nil {
+		field = object.Token
+	} else if json.Unmarshal(session, &list) == nil {
 		field = list[0]
 	}
 	if field == nil {

@@ -3,6 +3,7 @@
 package credential
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"net/http"
@@ -99,7 +100,7 @@ func indexJWT(text string) int {
 		if !strings.Contains(rest, ".") {
 			return -1
 		}
-		if isJWTHeader(encoded) {
+		if ParseHeader(encoded).Alg != "" {
 			return start
 		}
 		start++
@@ -107,8 +108,16 @@ func indexJWT(text string) int {
 	return start // so many false starts may hide a token
 }
 
-func isJWTHeader(encoded string) bool {
-	var header struct{ Alg string }
+// Header is what the first part of a JWT says of its key.
+type Header struct{ Alg, Kid string }
+
+// ParseHeader reads that part. Alg is empty if it is no JWT's header. Anyone can
+// write one, so only these two texts are decoded, and deep nesting not even skipped.
+func ParseHeader(encoded string) (header Header) {
+	const maxBrackets = 8
 	decoded, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(encoded, "="))
-	return err == nil && json.Unmarshal(decoded, &header) == nil && header.Alg != ""
+	if err == nil && bytes.Count(decoded, []byte("["))+bytes.Count(decoded, []byte("{")) <= maxBrackets {
+		_ = json.Unmarshal(decoded, &header) // a field that cannot be read stays empty
+	}
+	return header
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	"go.uber.org/zap"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/credential"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
 )
 
@@ -35,6 +36,9 @@ type keySet struct {
 	version uint64 // a hash of the issuer's answer
 }
 
+// ErrStillEmpty is no fault: the issuer has published no key yet, and the app has another to sign with.
+var ErrStillEmpty = errors.New("the issuer has published no key yet, so only the other keys of `jwt` verify tokens")
+
 var versionSeed = maphash.MakeSeed()
 
 var client = &http.Client{Timeout: timeout, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}}
@@ -43,12 +47,15 @@ var client = &http.Client{Timeout: timeout, Transport: &http.Transport{Proxy: ht
 // keyfunc's client would make Caddy's start, and each token with an unknown key
 // id, wait for the issuer.
 type Keys struct {
-	url    string
-	ctx    context.Context
-	cancel context.CancelFunc
+	url        string
+	mayBeEmpty bool
+	ctx        context.Context
+	cancel     context.CancelFunc
 
-	set     atomic.Pointer[keySet]
-	staleAt atomic.Int64 // Unix nanoseconds
+	set      atomic.Pointer[keySet]
+	staleAt  atomic.Int64 // Unix nanoseconds
+	answered atomic.Bool
+	start    sync.Once
 
 	mu      sync.Mutex
 	began   time.Time
@@ -58,11 +65,31 @@ type Keys struct {
 	logThrottle logs.Throttle
 }
 
-// New returns keys that have not been fetched yet.
-func New(url string, log *zap.Logger) *Keys {
+// New returns keys that have not been fetched yet. mayBeEmpty says that there are others.
+func New(url string, mayBeEmpty bool, log *zap.Logger) *Keys {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Keys{url: url, ctx: ctx, cancel: cancel, log: log, logThrottle: logs.Throttle{Every: time.Minute}}
+	return &Keys{url: url, mayBeEmpty: mayBeEmpty, ctx: ctx, cancel: cancel, log: log, logThrottle: logs.Throttle{Every: time.Minute}}
 }
+
+// Start fetches the keys in the background, and tries again until the issuer has answered.
+func (k *Keys) Start() {
+	k.start.Do(func() {
+		k.Refresh(time.Now())
+		go func() {
+			for !k.Answered() {
+				select {
+				case <-k.ctx.Done():
+					return
+				case <-time.After(minPause / 4):
+					k.Refresh(time.Now())
+				}
+			}
+		}()
+	})
+}
+
+// Answered reports whether the issuer has ever answered with a key set.
+func (k *Keys) Answered() bool { return k.answered.Load() }
 
 // Close ends the fetch that is running, if any.
 func (k *Keys) Close() { k.cancel() }
@@ -71,6 +98,7 @@ func (k *Keys) Close() { k.cancel() }
 func (k *Keys) Inherit(old *Keys) {
 	if k.url == old.url {
 		k.set.Store(old.set.Load())
+		k.answered.Store(old.answered.Load())
 	}
 }
 
@@ -87,8 +115,8 @@ func (k *Keys) Version(now time.Time) uint64 {
 
 // Find returns a token's key. If there is none, the issuer may have added it, so
 // Find starts a fetch and waits for it briefly.
-func (k *Keys) Find(token *jwt.Token) (any, error) {
-	if key, err := k.find(token); err == nil {
+func (k *Keys) Find(header credential.Header) (any, error) {
+	if key, err := k.find(header); err == nil {
 		return key, nil
 	}
 	if fetched, began := k.Refresh(time.Now()); fetched != nil {
@@ -97,11 +125,15 @@ func (k *Keys) Find(token *jwt.Token) (any, error) {
 		case <-time.After(maxWait - time.Since(began)):
 		}
 	}
-	return k.find(token)
+	return k.find(header)
 }
 
-func (k *Keys) find(token *jwt.Token) (any, error) {
+func (k *Keys) find(header credential.Header) (any, error) {
 	if keys := k.set.Load(); keys != nil {
+		token := &jwt.Token{Header: map[string]any{"alg": header.Alg}}
+		if header.Kid != "" {
+			token.Header["kid"] = header.Kid
+		}
 		return keys.Keyfunc.Keyfunc(token)
 	}
 	return nil, errors.New("no key has been fetched yet")
@@ -120,7 +152,7 @@ func (k *Keys) Refresh(now time.Time) (fetched <-chan struct{}, began time.Time)
 }
 
 func (k *Keys) update(now time.Time) {
-	if err := k.Load(k.ctx); err == nil {
+	if err := k.Load(k.ctx); err == nil || errors.Is(err, ErrStillEmpty) {
 		k.staleAt.Store(now.Add(maxAge).UnixNano())
 	} else if k.ctx.Err() == nil && k.logThrottle.Allow("") {
 		k.log.Error("cannot fetch jwks_url; the last good keys stand", zap.Error(err))
@@ -164,6 +196,13 @@ func (k *Keys) store(ctx context.Context, body []byte) error {
 	var set struct{ Keys []json.RawMessage }
 	if err := json.Unmarshal(body, &set); err != nil {
 		return err
+	}
+	if set.Keys == nil {
+		return errors.New("the answer is no key set")
+	}
+	defer k.answered.Store(true)
+	if len(set.Keys) == 0 && k.mayBeEmpty && k.set.Load() == nil {
+		return ErrStillEmpty
 	}
 	storage, usable := jwkset.NewMemoryStorage(), false
 	for _, raw := range set.Keys {

@@ -35,12 +35,12 @@ func (q *Query) send(ctx context.Context, c *conn, batch []*Lookup) {
 		for _, l := range unanswered {
 			q.finish(l, "", context.Cause(ctx))
 		}
-		if q.silence >= maxSilence { // and not just this connection
+		if q.silence >= shortWait { // and not just this connection
 			q.failQueued(errSilent)
 		}
 		return
 	}
-	q.silence = 0
+	q.silence, q.answered = 0, q.answered || !c.IsClosed()
 	if len(unanswered) > 0 {
 		lane.queued = slices.Insert(lane.queued, 0, q.failOrRetry(unanswered, err, c.IsClosed())...)
 	}
@@ -57,7 +57,7 @@ func (q *Query) failOrRetry(unanswered []*Lookup, err error, connectionLost bool
 		q.finish(first, "", nil)
 		return unanswered[1:]
 	case causedByValue(err):
-		if q.Secret && !first.null { // an app's function may quote the key in its exception
+		if q.Secret && first.arg != "" { // an app's function may quote the key in its exception
 			err = errors.New(strings.ReplaceAll(err.Error(), first.arg, "<key>"))
 		}
 		q.finish(first, "", err)
@@ -86,11 +86,14 @@ func causedByValue(err error) bool {
 func (q *Query) roundTrip(ctx context.Context, c *conn, batch []*Lookup) (values []string, err error) {
 	var queries pgx.Batch
 	for _, l := range batch {
-		var arg any = l.arg
-		if l.null {
-			arg = nil
+		sql, args := q.SQL, []any{l.arg}
+		switch {
+		case l.ping:
+			sql, args = "SELECT 1", nil
+		case l.null:
+			args[0] = nil
 		}
-		queries.Queue(q.SQL, arg).Query(func(rows pgx.Rows) error {
+		queries.Queue(sql, args...).Query(func(rows pgx.Rows) error {
 			var value string
 			if rows.Next() && len(rows.RawValues()) > 0 { // results come as text, whatever their type
 				value = strings.TrimSpace(string(rows.RawValues()[0]))

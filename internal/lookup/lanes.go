@@ -13,7 +13,7 @@ const (
 	maxBatch = 256
 	// batchTime is about how long a batch may take. Postgres sends nothing until a
 	// batch ends, so a large batch of slow queries would look like a stall.
-	batchTime = maxSilence / 2
+	batchTime = shortWait / 2
 )
 
 // A value that its column rejects, such as "abc" for a bigint, ends the rest of
@@ -24,7 +24,7 @@ const (
 	uuidLane
 	textLane
 	bytesLane      // not even a text column takes these
-	backgroundLane // second reads and NULL, which no column rejects
+	backgroundLane // second reads, pings and NULL, which no column rejects
 	laneCount
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
-// maxLookups bounds the unfinished lookups of each lane.
-const maxLookups = 10_000
+// maxLookups bounds the unfinished lookups of each lane. It has room for 10,000 a second in the longest stall.
+const maxLookups = 50_000
 
 var (
 	// ErrClosed ends the lookups that are left when their query is closed.
@@ -55,12 +55,15 @@ type Query struct {
 	pool     pool
 	// silence is how long lookups have been pending since the database last answered.
 	silence time.Duration
+	// started makes it keep a connection. answered says that the database has answered once.
+	started, answered bool
 }
 
 // Lookup is one run of a query.
 type Lookup struct {
 	arg  string
 	null bool // NULL is sent in place of arg
+	ping bool // a query that reads no table is sent in place of the operator's
 	lane int
 	then func(value string, err error)
 	// losses counts the connections that closed while they had this lookup.
@@ -91,6 +94,24 @@ func Open(url string, opts Options, log *zap.Logger) (*Query, error) {
 	q.ctx, q.cancel = context.WithCancelCause(context.Background())
 	q.tasks.Go(q.watch)
 	return q, nil
+}
+
+// Start connects in the background, and keeps a connection from then on, since
+// there may be none to be had when a flood comes.
+func (q *Query) Start() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.started {
+		q.started = true
+		q.enqueue(&Lookup{ping: true, lane: backgroundLane})
+	}
+}
+
+// Answered reports whether the database has ever answered.
+func (q *Query) Answered() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.answered
 }
 
 // Close fails the lookups that are left, and waits for them to end.

@@ -31,9 +31,9 @@ func open(t *testing.T, url string) *Query {
 	return q
 }
 
-func ask(q *Query, hasOlder bool) (string, error) {
+func ask(q *Query) (string, error) {
 	l, _ := q.Ask("1", nil)
-	return q.NewWait(hasOlder).Result(l)
+	return q.NewWait(false).Result(l)
 }
 
 func TestQueueIsBounded(t *testing.T) {
@@ -57,23 +57,31 @@ func TestQueueIsBounded(t *testing.T) {
 
 func TestAnOutageShortensWaitsAndEndsWithNoRequest(t *testing.T) {
 	t.Parallel()
-	pg := startUsers(t)
-	q, unlock := open(t, pg.URL), pg.Lock("users")
-	if l, _ := q.Ask("1", nil); !errors.Is(l.Err(t.Context()), errSilent) {
-		t.Errorf("a lookup in a locked table: %v", l.err)
+	for name, begin := range map[string]func(*testbed.Postgres) (end func()){
+		"locked": func(pg *testbed.Postgres) func() { return pg.Lock("users") },
+		"frozen": func(pg *testbed.Postgres) func() { pg.Pause(); return pg.Resume },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			pg := startUsers(t)
+			q, end := open(t, pg.URL), begin(pg)
+			if l, _ := q.Ask("1", nil); l.Err(t.Context()) == nil {
+				t.Error("a lookup was answered")
+			}
+			testbed.Eventually(t, "short waits", func() bool { return q.NewWait(true).left == 0 && q.NewWait(false).left == outageWait })
+			end()
+			testbed.Eventually(t, "full waits", func() bool { return q.NewWait(true).left > 0 && q.NewWait(false).left == maxWait })
+		})
 	}
-	testbed.Eventually(t, "short waits", func() bool { return q.NewWait(true).left == 0 && q.NewWait(false).left == outageWait })
-	unlock()
-	testbed.Eventually(t, "full waits", func() bool { return q.NewWait(true).left > 0 && q.NewWait(false).left == maxWait })
 }
 
 func TestAnOldConnectionIsReplaced(t *testing.T) {
 	t.Parallel()
 	q := open(t, startUsers(t).URL)
 	q.config.MaxConnLifetime = 1
-	first, _ := ask(q, false)
+	first, _ := ask(q)
 	testbed.Eventually(t, "another connection", func() bool {
-		pid, err := ask(q, false)
+		pid, err := ask(q)
 		if err != nil {
 			t.Error(err)
 		}

@@ -13,21 +13,24 @@ import (
 // any length counts as one of them.
 const (
 	watchStep = 100 * time.Millisecond
-	waitStep  = 250 * time.Millisecond // longer, because thousands of requests may be waiting
+	waitSteps = 5 // few, because thousands of requests may be waiting
 )
 
 const (
-	// maxSilence is how long the database may be silent before requests stop waiting for it.
-	maxSilence = time.Second
-	// maxWait bounds a request's wait, and a round trip.
+	// shortWait is how long a request waits if it has an older answer to fall back on.
+	shortWait = time.Second
+	// maxWait is how long it waits if it has none, and how long a round trip may take.
+	// A shorter silence is a stall, which requests sit out. A longer one is an outage.
 	maxWait = 5 * time.Second
-	// outageWait is how long a request waits for a silent database, in case it has just come back.
+	// outageWait replaces maxWait in an outage, so that requests do not pile up.
 	outageWait = 50 * time.Millisecond
+	// pingEvery is how soon a query with no lookups replaces a connection that it has lost.
+	pingEvery = time.Second
 )
 
 // watch measures the database's silence, and cancels the batches that take too long.
 func (q *Query) watch() {
-	for {
+	for uptime := watchStep; ; uptime += watchStep {
 		select {
 		case <-q.ctx.Done():
 			return
@@ -40,6 +43,8 @@ func (q *Query) watch() {
 			q.silence += watchStep
 		case q.silence > 0: // find out when it ends, even if no request comes
 			q.enqueue(&Lookup{null: true, lane: backgroundLane})
+		case q.started && uptime%pingEvery == 0:
+			q.enqueue(&Lookup{ping: true, lane: backgroundLane})
 		}
 		for _, c := range q.pool.busy {
 			if c.waited += watchStep; c.waited >= maxWait {
@@ -58,20 +63,21 @@ func (q *Query) silentFor() time.Duration {
 
 // Wait is the time that one request has left for its lookup.
 type Wait struct {
-	q    *Query
-	left time.Duration
+	q          *Query
+	left, step time.Duration
 }
 
-// NewWait starts a wait. While the database is silent, a request that has an
-// older answer to fall back on does not wait at all.
+// NewWait starts a wait. Once the database has been silent for as long as a request
+// would wait, further ones no longer do.
 func (q *Query) NewWait(hasOlder bool) *Wait {
-	switch {
-	case q.silentFor() < maxSilence:
-		return &Wait{q, maxWait}
-	case hasOlder:
-		return &Wait{q, 0}
+	left, afterSilence := maxWait, outageWait
+	if hasOlder {
+		left, afterSilence = shortWait, 0
 	}
-	return &Wait{q, outageWait}
+	if q.silentFor() >= left {
+		left = afterSilence
+	}
+	return &Wait{q, left, left / waitSteps}
 }
 
 // Result waits for a lookup's answer, which is "" for not found.
@@ -84,14 +90,11 @@ func (w *Wait) Result(l *Lookup) (string, error) {
 
 // Until returns nil once ready is closed, or else the reason for giving up.
 func (w *Wait) Until(ready <-chan struct{}) error {
-	for ; w.left > 0; w.left -= waitStep {
+	for ; w.left > 0; w.left -= w.step {
 		select {
 		case <-ready:
 			return nil
-		case <-time.After(min(w.left, waitStep)):
-		}
-		if w.q.silentFor() >= maxSilence {
-			w.left = 0
+		case <-time.After(w.step):
 		}
 	}
 	select {
