@@ -184,6 +184,10 @@ type JWT struct {
 	// If set, `aud` must hold it.
 	Audience string `json:"audience,omitempty"`
 
+	// How long past its `exp` a token still names its user. Set it to at least
+	// what the app's library allows. Default: 0.
+	Leeway *caddy.Duration `json:"leeway,omitempty"`
+
 	// What becomes of a malformed token that the app might still accept, and
 	// that would then escape the quota: `mask` replaces it with `invalid`, and
 	// `pass` leaves it. Default: `mask`.

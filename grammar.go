@@ -159,6 +159,7 @@ func (j *JWT) grammar() setting.Grammar {
 		"cookie":     setting.Text(&j.Cookie, setting.CheckFieldName),
 		"issuer":     setting.Text(&j.Issuer),
 		"audience":   setting.Text(&j.Audience),
+		"leeway":     setting.Duration(&j.Leeway, true),
 		"malformed":  setting.Choice(&j.Malformed, malformedChoices),
 	}
 }

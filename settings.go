@@ -76,6 +76,7 @@ func (j *JWT) resolve(errs *setting.Errors) *subject.JWTOptions {
 		Cookie:        j.Cookie,
 		Issuer:        setting.Read(errs, "jwt: issuer", j.Issuer, setting.Resolve),
 		Audience:      setting.Read(errs, "jwt: audience", j.Audience, setting.Resolve),
+		Leeway:        setting.DurationOr(j.Leeway, 0),
 		PassMalformed: j.Malformed == "pass",
 	}
 	for _, secret := range j.Secrets {
@@ -103,6 +104,7 @@ func (j *JWT) resolve(errs *setting.Errors) *subject.JWTOptions {
 		errs.Check("jwt: algorithms", errors.New("an empty list would reject every token; name some, or leave it out"))
 	}
 	errs.Check("jwt: cookie", setting.CheckFieldName(j.Cookie))
+	errs.Check("jwt: leeway", setting.CheckDuration(j.Leeway, true))
 	errs.Check("jwt: malformed", setting.CheckChoice(j.Malformed, malformedChoices))
 	return opts
 }
