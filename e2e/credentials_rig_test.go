@@ -55,6 +55,7 @@ func startTokenIssuer(t *testing.T, method jwt.SigningMethod, key crypto.Signer)
 func (i tokenIssuer) issue(c claims) string {
 	unsigned := jwt.NewWithClaims(i.method, c)
 	unsigned.Header["kid"] = "one"
+	unsigned.Header["cat"] = "cl_B7d4PD111AAA" // Clerk's library knows a session's token by it, and others ignore it
 	signed, err := unsigned.SignedString(i.key)
 	must(i.t, err)
 	return signed

@@ -4,12 +4,15 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"fmt"
 	"net/url"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 // cookieValue returns the value of one cookie in a Cookie header.
@@ -125,4 +128,53 @@ func TestSupabaseSessions(t *testing.T) {
 		sessions = append(sessions, name+"="+url.PathEscape(session))
 	}
 	a.noneEscapes("Cookie", sessions)
+}
+
+func TestSignedSessionsInPostgres(t *testing.T) {
+	t.Parallel()
+	for heading, c := range map[string]struct{ library, cookie, expiry string }{
+		"express-session": {"expressSession", "connect.sid", "expire"},
+		"Better Auth":     {"betterAuth", "__Secure-better-auth.session_token", `"expiresAt"`},
+	} {
+		t.Run(heading, func(t *testing.T) {
+			t.Parallel()
+			s := newStack(t).withPostgres()
+			a := s.withNextApp("LIBRARY="+c.library, "DATABASE_URL="+s.postgres.URL, "AUTH_SECRET="+strings.Repeat(jwtSecret, 2))
+			signIn := func(user string) string { return cookieValue(t, a.signIn(map[string]any{"user": user}), c.cookie) }
+			ended := signIn("eva")
+			a.postgres.Exec("UPDATE session SET " + c.expiry + " = now() - interval '1 minute'")
+			ana, bia := signIn("ana"), signIn("bia")
+			a.serveSnippet(heading)
+
+			user := askApp(t, a.direct.With("Cookie", c.cookie+"="+ana)).Accepted
+			equal(t, "the app knows the user", user != "", true)
+			a.staysSignedIn("a session", "theme=dark; "+c.cookie+"="+ana, user)
+			a.counts("an ended session", c.cookie+"="+ended, anonymous)
+			a.counts("no session", c.cookie+"=x", anonymous)
+			escaped := fmt.Sprintf("%%%02X%s", ana[0], ana[1:])
+			a.noneEscapes("Cookie", append(cookieRespellings(c.cookie, ana, bia),
+				c.cookie+`="`+ana+"x", c.cookie+`="`+escaped+"%", c.cookie+`="`+escaped+"\x85"))
+		})
+	}
+}
+
+func TestATokenThatClerkStillAcceptsIsCounted(t *testing.T) {
+	t.Parallel()
+	key := rsaKey(t)
+	issuer := startTokenIssuer(t, jwt.SigningMethodRS256, key)
+	a := newStack(t).withNextApp("LIBRARY=clerk", "PUBLIC_KEY="+publicPEM(t, key))
+	a.serveSnippet("Clerk", "https://clerk.example.com", issuer.url)
+	a.awaitUser("Authorization", "Bearer "+issuer.issue(claims{"sub": "7", "exp": time.Now().Unix() + 60}), "7")
+
+	expiredFor := func(seconds int64) appAnswer {
+		return askApp(t, a.bearer(issuer.issue(claims{"sub": "7", "exp": time.Now().Unix() - seconds})))
+	}
+	var answer appAnswer
+	testbed.Eventually(t, "Clerk to accept an expired token", func() bool {
+		answer = expiredFor(3)
+		return answer.Accepted == "7"
+	})
+	equal(t, "counted", answer.Counted, "7")
+	equal(t, "Clerk accepts it after 5 s", expiredFor(5).Accepted, "")
+	equal(t, "counted after the leeway", expiredFor(10).Counted, "")
 }

@@ -227,3 +227,11 @@ func TestJWKS(t *testing.T) {
 	equal(t, "another key under a known id", who(t, signedBy("one", other)), anonymous)
 	equal(t, "an unknown id", who(t, signedBy("two", other)), anonymous)
 }
+
+func TestCheckOnAnEmptyKeySet(t *testing.T) {
+	t.Parallel()
+	issuer := testbed.StartUpstream(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"keys":[]}`) })
+	s, empty := newStack(t), "cnpj_ratelimit jwt {\njwks_url http://"+issuer+"\n}"
+	s.check(site(daily, withJWT, empty, toApp), "", 0, "note ", "no key yet")
+	s.check(site(daily, empty, toApp), "", 1, "no usable key")
+}

@@ -1,9 +1,10 @@
-// The server side of a Next.js app, with the real Auth.js or Supabase library. It makes no request of its own.
+// The server side of a Node.js app, with the real library that LIBRARY names. It reaches no server but DATABASE_URL.
 //
 // POST /signin sets the library's cookies. Any other request is answered with the user whom the library accepts.
 import { createServer } from "node:http";
 import { env } from "node:process";
 import { json } from "node:stream/consumers";
+import { promisify } from "node:util";
 
 import { Auth, skipCSRFCheck } from "@auth/core";
 import { getToken } from "@auth/core/jwt";
@@ -63,13 +64,69 @@ const supabase = {
   },
 };
 
-const library = { authjs, supabase }[env.LIBRARY];
+async function clerk() {
+  const { verifyToken } = await import("@clerk/backend");
+  return {
+    async user(req) {
+      const token = req.headers.authorization.replace("Bearer ", "");
+      return (await verifyToken(token, { jwtKey: env.PUBLIC_KEY }).catch(() => undefined))?.sub;
+    },
+  };
+}
+
+async function expressSession() {
+  const { default: session } = await import("express-session");
+  const { default: storeFor } = await import("connect-pg-simple");
+  const store = new (storeFor(session))({ conString: env.DATABASE_URL, createTableIfMissing: true });
+  const load = promisify(session({ store, secret: env.AUTH_SECRET, resave: false, saveUninitialized: false }));
+  return {
+    async signIn({ user }, req, res) {
+      await load(req, res);
+      req.session.userId = user;
+      await promisify(req.session.save).call(req.session);
+      return []; // the library adds its cookie as the response leaves
+    },
+
+    async user(req, res) {
+      await load(req, res);
+      return req.session.userId;
+    },
+  };
+}
+
+async function betterAuth() {
+  const { betterAuth } = await import("better-auth");
+  const { getMigrations } = await import("better-auth/db/migration");
+  const { fromNodeHeaders } = await import("better-auth/node");
+  const { Pool } = await import("pg");
+  const options = {
+    baseURL: "https://app.test",
+    secret: env.AUTH_SECRET,
+    database: new Pool({ connectionString: env.DATABASE_URL }),
+    emailAndPassword: { enabled: true },
+    telemetry: { enabled: false },
+  };
+  await (await getMigrations(options)).runMigrations();
+  const { api } = betterAuth(options);
+  return {
+    async signIn({ user }) {
+      const body = { name: user, email: `${user}@example.com`, password: "a made-up password" };
+      return (await api.signUpEmail({ body, asResponse: true })).headers.getSetCookie();
+    },
+
+    async user(req) {
+      return (await api.getSession({ headers: fromNodeHeaders(req.headers) }))?.user.id;
+    },
+  };
+}
+
+const library = await { authjs: () => authjs, supabase: () => supabase, clerk, expressSession, betterAuth }[env.LIBRARY]();
 
 createServer({ maxHeaderSize: 64 << 10 }, async (req, res) => {
   if (req.url === "/signin") {
-    res.setHeader("Set-Cookie", await library.signIn(await json(req))).end();
+    res.setHeader("Set-Cookie", await library.signIn(await json(req), req, res)).end();
     return;
   }
   const { cookie, "x-seen-user": counted, "x-seen-plan": plan } = req.headers;
-  res.end(JSON.stringify({ accepted: await library.user(req), counted, plan, cookie }));
+  res.end(JSON.stringify({ accepted: await library.user(req, res), counted, plan, cookie }));
 }).listen(Number(env.PORT), "127.0.0.1");
