@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/gaissmai/bart"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
 const (
@@ -101,14 +103,14 @@ func (l *List) Problems(layerExists func(name string) bool) (problems []string) 
 		return nil
 	}
 	var wrong []*Override
-	layers := map[string]int64{}
+	named := map[string]int64{}
 	for _, s := range &l.byID {
 		if s == nil {
 			continue
 		}
 		wrong = append(wrong, s.wrong...)
 		for layer, id := range s.layers {
-			keepLowest(layers, layer, id)
+			keepLowest(named, layer, id)
 		}
 	}
 	if l.overfull {
@@ -123,15 +125,16 @@ func (l *List) Problems(layerExists func(name string) bool) (problems []string) 
 	for _, o := range wrong {
 		skipped(o.ID, o.Check().Error())
 	}
-	for _, layer := range slices.Sorted(maps.Keys(layers)) {
+	for _, layer := range slices.Sorted(maps.Keys(named)) {
 		if !layerExists(layer) {
-			skipped(layers[layer], fmt.Sprintf("no handler has the layer %.40q; correct its name, or delete the row", layer))
+			skipped(named[layer], fmt.Sprintf("no handler has the layer %.40q; correct its name, or delete the row", layer))
 		}
 	}
 	return problems
 }
 
 // Client is the overrides in force for one client, in their order of precedence.
+// Top-ups are among them, though they take the place of no other.
 type Client []*Override
 
 // For returns the overrides of a user, and then those of the networks that an
@@ -163,13 +166,16 @@ func (c Client) appendInForce(now time.Time, overrides []*Override) Client {
 	return c
 }
 
-// In returns the override that applies in a layer, which may be a block, or nil.
+// In returns the override that applies in a layer, which may be a block, or nil for the plan's limit.
 // A guard is a layer that "unlimited" for all layers leaves in force. Even
 // there, it shields its client from the block of a wider network.
 func (c Client) In(layer string, isGuard bool) *Override {
 	shielded := false
 	for _, o := range c {
 		switch {
+		case o.IsTopUp():
+		case o.IsOwnPlan():
+			return nil
 		case o.Layer == layer:
 			return o
 		case o.Layer != "":
@@ -184,4 +190,14 @@ func (c Client) In(layer string, isGuard bool) *Override {
 		}
 	}
 	return nil
+}
+
+// Extra returns the sum of the user's top-ups in a layer, up to [layers.MaxLimit].
+func (c Client) Extra(layer string) (sum int64) {
+	for _, o := range c {
+		if o.IsTopUp() && o.Layer == layer {
+			sum = min(sum+*o.Extra, layers.MaxLimit)
+		}
+	}
+	return sum
 }

@@ -17,6 +17,10 @@ import (
 // MaxInForce is how many overrides a limiter can have at one time.
 const MaxInForce = 250_000
 
+// NoLimit is the Limit of a row whose max_count is NULL. The second release skips
+// such a row, in the table and in the copy on disk, so it misreads no Extra.
+const NoLimit = -2
+
 // Override is a row of cnpj_ratelimit.overrides. Its JSON is the format of the
 // copy on disk, which leaves out what only people read.
 type Override struct {
@@ -26,8 +30,10 @@ type Override struct {
 	IP     netip.Prefix `json:"ip,omitzero"`
 	// Layer is empty for all layers.
 	Layer string `json:"layer,omitzero"`
-	// Limit may be 0 or [layers.Unlimited].
+	// Limit may be 0 or [layers.Unlimited]. Beside an Extra, it is [NoLimit].
 	Limit int64 `json:"limit"`
+	// Extra is what a top-up adds, or 0 for the plan's own limits. It is nil in other overrides.
+	Extra *int64 `json:"extra,omitzero"`
 	// Until is zero for an override that never ends.
 	Until     time.Time `json:"until,omitzero"`
 	CreatedAt time.Time `json:"created_at"`
@@ -37,7 +43,13 @@ type Override struct {
 }
 
 // IsBlock reports whether the override refuses its client in all layers.
-func (o *Override) IsBlock() bool { return o.Layer == "" && o.Limit == 0 }
+func (o *Override) IsBlock() bool { return o.Layer == "" && o.Limit == 0 && o.Extra == nil }
+
+// IsTopUp reports whether the override adds to a user's limit in one quota.
+func (o *Override) IsTopUp() bool { return o.Extra != nil && *o.Extra > 0 }
+
+// IsOwnPlan reports whether the override gives a user their plan's limits, whatever overrides their network has.
+func (o *Override) IsOwnPlan() bool { return o.Extra != nil && *o.Extra == 0 }
 
 // Network writes IP as people do: a single address has no length.
 func (o *Override) Network() string {
@@ -57,10 +69,28 @@ func (o *Override) Check() error {
 		return errors.New("it is for nobody; give user_id or ip")
 	case o.UserID != "" && o.IP.IsValid():
 		return errors.New("it has both user_id and ip; give one of them")
+	case o.Extra != nil:
+		return o.checkExtra()
 	case o.Limit < layers.Unlimited || o.Limit > layers.MaxLimit:
 		return errors.New("its limit is missing or out of range; give a number from 0 to 10^15, or unlimited, which is -1 in max_count")
 	case o.Layer == "" && o.Limit > 0:
 		return errors.New("a number needs a layer; for all layers the limit is 0 or unlimited")
+	}
+	return nil
+}
+
+func (o *Override) checkExtra() error {
+	switch {
+	case o.Limit != NoLimit:
+		return errors.New("it has both max_count and extra_count; give one of them")
+	case *o.Extra < 0 || *o.Extra > layers.MaxLimit:
+		return errors.New("its extra_count is out of range; give a top-up from 1 to 10^15, or 0 for the plan's own limits")
+	case o.UserID == "":
+		return errors.New("extra_count is for a user, and not for a network")
+	case o.IsTopUp() && o.Layer == "":
+		return errors.New("a top-up needs a layer")
+	case o.IsOwnPlan() && o.Layer != "":
+		return errors.New("an extra_count of 0 means the plan's own limits in all layers; leave out the layer, or give a top-up of 1 or more")
 	}
 	return nil
 }
