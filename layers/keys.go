@@ -76,9 +76,13 @@ func (w *keyWriter) appendChecks(checks []check, now time.Time, req *Request) []
 		limit, _ := match.LimitInForce(req.planIn(match.Rule))
 		checks = append(checks, check{
 			Match: match, position: int16(i), byUser: req.countsByUser(match), limit: limit, amount: match.Cost,
-			countOnly: req.PlanUnsure && match.Model().Quota && !match.Override.IsSet,
+			countOnly: req.PlanUnsure && match.Model().Quota && !match.Override.IsSet, startsNoLock: req.UserUnsure,
 		})
-		w.setKeys(now, &checks[len(checks)-1], req)
+		c := &checks[len(checks)-1]
+		if c.ChargesLater {
+			c.amount = 0
+		}
+		w.setKeys(now, c, req)
 	}
 	return checks
 }

@@ -99,6 +99,7 @@ func (m *memory) dropPlan(key string) error {
 	return nil
 }
 
-func (*memory) start()       {}
-func (*memory) fault() error { return nil }
-func (*memory) close() error { return nil }
+func (*memory) start()        {}
+func (*memory) reached() bool { return true }
+func (*memory) fault() error  { return nil }
+func (*memory) close() error  { return nil }

@@ -49,7 +49,7 @@ func (cs counters) read(now time.Time, c *check) {
 // readAndLock also locks out a client that has just exceeded the limit.
 func (cs counters) readAndLock(now time.Time, c *check) {
 	cs.read(now, c)
-	if c.lock == "" || c.lockLeft > 0 || !c.overLimit() {
+	if c.lock == "" || c.startsNoLock || c.lockLeft > 0 || !c.overLimit() {
 		return
 	}
 	c.lockLeft = c.Cooldown
@@ -66,6 +66,9 @@ func (cs counters) readAndLock(now time.Time, c *check) {
 }
 
 func (cs counters) charge(now time.Time, c *check) {
+	if c.amount == 0 {
+		return
+	}
 	c.noteCharge(0)
 	if !c.sliding {
 		cs.counts.set(now, c.counter, c.used, c.timeLeft)

@@ -46,8 +46,13 @@ func (w *window) load(t *table[string], now time.Time, c *check) {
 		return
 	}
 	w.decode(state)
-	// Callers read the time before they get their turn, so it may step back a little.
-	w.now = max(w.expiresAt-left.Milliseconds(), w.groups[w.size-1].last)
+	// Callers read the time before they get their turn, so it may step back a little. If the
+	// host's clock has been set back, the key's own must run on from its last request.
+	newest := w.groups[w.size-1].last
+	if full := time.Duration(w.expiresAt-newest) * time.Millisecond; left > full+time.Second {
+		t.set(now.Truncate(time.Millisecond), c.counter, state, full)
+	}
+	w.now = max(w.expiresAt-left.Milliseconds(), newest)
 	for w.size > 0 && w.groups[0].last+w.length <= w.now {
 		w.dropOldest()
 	}

@@ -99,8 +99,9 @@ func (r *redisBackend) extendPlan(_ time.Time, key, wanted string, ttl time.Dura
 
 func (r *redisBackend) dropPlan(key string) error { return r.command("del", key) }
 
-func (r *redisBackend) start()       { r.health.start() }
-func (r *redisBackend) fault() error { return r.health.fault() }
+func (r *redisBackend) start()        { r.health.start() }
+func (r *redisBackend) reached() bool { return r.health.reached.Load() }
+func (r *redisBackend) fault() error  { return r.health.fault() }
 
 func (r *redisBackend) close() error {
 	r.health.stop()

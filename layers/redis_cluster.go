@@ -58,7 +58,7 @@ func (b clusterBackend) runOtherSlots(now time.Time, act action, userStep transa
 func (b clusterBackend) giveBackUnlessCharged(now time.Time, step transaction, strongestRefusal enforcement) {
 	var overcharged []check
 	for c := range step.chargedChecks {
-		if !c.isCharged(strongestRefusal) {
+		if !c.isCharged(strongestRefusal) && c.amount > 0 {
 			back := *c
 			back.amount = -c.amount
 			overcharged = append(overcharged, back)

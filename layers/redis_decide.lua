@@ -5,8 +5,8 @@
 -- keys: its action, its plan and its checks' numbers. Most transactions of a batch
 -- share a few shapes, and each is sent once. Identical requests share one transaction.
 --
--- A transaction whose plan key holds another plan than expected is answered with that
--- plan. Any other is answered with runs of requests that have the same outcome. A run
+-- A transaction whose plan key holds another plan than expected is answered with a list
+-- of that plan. Any other is answered with runs of requests that have the same outcome. A run
 -- is its size and then, for each check, the numbers that report() gives.
 --
 -- A check, c, has its shape's numbers (see read_shape) and its keys: counter, lock and
@@ -40,7 +40,7 @@ local function count(key)
 end
 
 -- The milliseconds until a key expires. A key that has no expiry is given full_ttl,
--- and an expiry that an earlier configuration set beyond max_wait is shortened.
+-- and an expiry beyond max_wait, as an earlier configuration may have set, is shortened.
 local function time_left(key, full_ttl, max_wait)
   local left = ttls[key] or call('PTTL', key)
   if left < 0 or (max_wait > 0 and left > max_wait) then
@@ -146,7 +146,8 @@ function sliding.read(c)
   end
   local _, expires_at, opened_at, total, at = unpack_struct(HEAD, value)
   local newest = unpack_struct(GROUP, value, #value - GROUP_SIZE + 1)
-  local now = math.max(expires_at - time_left(c.counter, c.ttl, 0), newest)
+  -- If Redis's clock has been set back, the key's own runs on from its last request.
+  local now = expires_at - time_left(c.counter, c.ttl, expires_at - newest)
   while at < #value do
     local last, amount = unpack_struct(GROUP, value, at)
     if last + c.ttl > now then
@@ -233,7 +234,7 @@ actions[READ] = read
 
 actions[DECIDE] = function(c)
   read(c)
-  if c.lock and c.lock_left == 0 and c.used + c.amount > c.limit then
+  if c.lock and c.may_lock == 1 and c.lock_left == 0 and c.used + c.amount > c.limit then
     lock_out(c)
   end
 end
@@ -267,8 +268,8 @@ local function read_shape()
     unpack_struct('<BBBI4c0B', packed, position)
   for i = 1, check_count do
     local c, kind = { now = 0 }, nil
-    kind, c.enforcement, c.limit, c.amount, c.ttl, c.longest_count, c.charged_at,
-      c.cooldown, c.escalation, c.max_cooldown, c.longest_lock, position = unpack_struct('<BBddddddddd', packed, position)
+    kind, c.enforcement, c.may_lock, c.limit, c.amount, c.ttl, c.longest_count, c.charged_at,
+      c.cooldown, c.escalation, c.max_cooldown, c.longest_lock, position = unpack_struct('<BBBddddddddd', packed, position)
     c.kind, shape[i] = KINDS[kind], c
   end
   return shape
@@ -326,7 +327,7 @@ local function charge(shape, strongest_refusal, requests)
   for i = 1, #shape do
     local c = shape[i]
     -- An enforced refusal charges nothing. A shadow refusal skips only the shadow counters.
-    c.is_charged = strongest_refusal < c.enforcement
+    c.is_charged = strongest_refusal < c.enforcement and c.amount > 0
     if c.is_charged and requests > 1 then
       requests = math.min(requests, math.floor((c.limit - c.used) / c.amount))
     end
@@ -371,7 +372,7 @@ while position <= #packed do
     end
   else
     size = size + 1
-    reply[size] = plan
+    reply[size] = { plan }
   end
 end
 

@@ -3,6 +3,7 @@ package layers
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -25,7 +26,10 @@ type health struct {
 	probe, idleProbe func(context.Context) error
 	log              *zap.Logger
 
-	outage  fault.Latch
+	outage fault.Latch
+	// reached says that some probe has succeeded.
+	reached atomic.Bool
+
 	ctx     context.Context
 	cancel  context.CancelFunc
 	mu      sync.Mutex // keeps a goroutine from starting after stop
@@ -57,6 +61,8 @@ func (h *health) watch() {
 func (h *health) check() {
 	if err := h.probe(h.ctx); err != nil {
 		h.fail(err)
+	} else {
+		h.reached.Store(true)
 	}
 }
 
@@ -78,6 +84,7 @@ func (h *health) awaitRecovery() {
 		if h.probe(h.ctx) == nil {
 			h.log.Info("Redis is back", zap.Duration("after", time.Since(began)))
 			h.outage.Clear()
+			h.reached.Store(true)
 			return
 		}
 	}

@@ -133,6 +133,6 @@ func mergeDuplicates(batch []*call) []*call {
 func (tx *transaction) sameAs(other *transaction) bool {
 	return tx.planKey == other.planKey && tx.expected == other.expected && tx.earlier == other.earlier &&
 		slices.EqualFunc(tx.checks, other.checks, func(a, b check) bool {
-			return a.Rule == b.Rule && a.counter == b.counter && a.amount == b.amount && a.ceiling() == b.ceiling()
+			return a.Rule == b.Rule && a.counter == b.counter && a.amount == b.amount && a.ceiling() == b.ceiling() && a.startsNoLock == b.startsNoLock
 		})
 }

@@ -40,14 +40,14 @@ func (r *redisBackend) probeIfIdle(ctx context.Context) error {
 	return r.probe(ctx, r.dials.limit(r.opts.Timeout))
 }
 
-// probe charges a counter and deletes it again, on every master. A Redis that
-// is full or read-only, or that forbids scripts or some of the keys, would
+// probe charges a counter, reads it back and deletes it, on every master. A Redis
+// that is full or read-only, or that forbids scripts or some of the keys, would
 // still answer a PING.
 func (r *redisBackend) probe(ctx context.Context, limit silence.Limit) error {
 	slots, err := r.slotOfEachMaster(ctx, limit)
 	var calls []*call
 	for _, slot := range slots {
-		for _, act := range []action{actDecide, actReset} {
+		for _, act := range []action{actDecide, actRead, actReset} {
 			counter := check{Match: &Match{Rule: new(Rule)}, amount: 1, counter: r.probeKey(slot), countOnly: true, ttl: time.Second}
 			tx := transaction{planKey: r.opts.KeyPrefix + "uplan:rl:probe" + slot, checks: []check{counter}}
 			calls = append(calls, &call{action: act, slot: slot, transactions: []transaction{tx}})
@@ -55,6 +55,9 @@ func (r *redisBackend) probe(ctx context.Context, limit silence.Limit) error {
 	}
 	roundTrip(ctx, r.client, limit, calls)
 	for _, c := range calls {
+		if c.err == nil && c.action == actRead && c.transactions[0].checks[0].used < 1 {
+			c.err = errBadReply
+		}
 		if !r.slotIsMoving(c.err) { // a node that moves a slot is working
 			err = cmp.Or(err, c.err)
 		}

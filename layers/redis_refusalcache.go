@@ -40,7 +40,7 @@ func (r *cachedRefusal) usable(now time.Time) bool {
 
 // applies leaves out layers with `count`. They give charges back, so their refusals may end at any moment too.
 func (c *refusalCache) applies(req Request) bool {
-	return c != nil && req.User == "" && !slices.ContainsFunc(req.Matches, func(m Match) bool { return m.StaysCounted != nil })
+	return c != nil && req.User == "" && !req.UserUnsure && !slices.ContainsFunc(req.Matches, func(m Match) bool { return m.StaysCounted != nil })
 }
 
 // get returns the request's cached refusal, or nil. With mustRefresh, it is

@@ -72,7 +72,7 @@ func (tx *transaction) appendShape(shape []byte, act action, clockStart int64) [
 		if act == actAdjust && c.amount < 0 {
 			chargedAt = c.chargedAt
 		}
-		shape = append(shape, byte(c.kind()), byte(c.enforcement()))
+		shape = append(shape, byte(c.kind()), byte(c.enforcement()), asByte(!c.startsNoLock))
 		for _, n := range [...]float64{
 			float64(c.ceiling()), float64(c.amount), float64(millis(c.ttl)), float64(millis(c.longestCount())), float64(chargedAt),
 			float64(millis(c.Cooldown)), c.Escalation, float64(millis(c.MaxCooldown)), float64(millis(c.longestLock())),
@@ -99,7 +99,7 @@ func (tx *transaction) appendKeys(args []any) []any {
 	return args
 }
 
-var errBadReply = errors.New("the script's reply has the wrong shape")
+var errBadReply = errors.New("the script's reply is not what Redis would give; use Redis or Valkey")
 
 // readReply writes the script's reply into the calls' transactions.
 func readReply(calls []*call, reply []any) (err error) {
@@ -110,6 +110,9 @@ func readReply(calls []*call, reply []any) (err error) {
 				return err
 			}
 		}
+	}
+	if len(reply) > 0 {
+		return errBadReply
 	}
 	return nil
 }
@@ -122,20 +125,27 @@ func (c *call) readTransaction(i int, reply []any) ([]any, error) {
 		if len(reply) == 0 {
 			return nil, errBadReply
 		}
-		if otherPlan, ok := reply[0].(string); ok {
+		if other, isPlan := reply[0].([]any); isPlan && len(other) == 1 {
+			otherPlan, ok := other[0].(string)
+			if !ok {
+				return nil, errBadReply
+			}
 			for n := range requests {
 				c.request(n).transactions[i].found = otherPlan
 			}
 			return reply[1:], nil
 		}
-		size, _ := reply[0].(int64)
-		run := numbers{rest: reply[1:]}
-		for position := range min(int(size), requests-answered) {
+		run := numbers{rest: reply}
+		size := int(run.next())
+		if size < 1 || size > requests-answered {
+			return nil, errBadReply
+		}
+		for position := range size {
 			run.rest = reply[1:]
 			c.request(answered).transactions[i].readResult(c.action, int64(position), &run)
 			answered++
 		}
-		if run.ranOut {
+		if run.bad {
 			return nil, errBadReply
 		}
 		reply = run.rest
@@ -170,17 +180,18 @@ func (tx *transaction) readResult(act action, position int64, run *numbers) {
 
 // numbers reads a reply's integers in order.
 type numbers struct {
-	rest   []any
-	ranOut bool
+	rest []any
+	// bad says that one was missing, or was no integer.
+	bad bool
 }
 
 func (n *numbers) next() int64 {
 	if len(n.rest) == 0 {
-		n.ranOut = true
+		n.bad = true
 		return 0
 	}
-	value, _ := n.rest[0].(int64)
-	n.rest = n.rest[1:]
+	value, ok := n.rest[0].(int64)
+	n.rest, n.bad = n.rest[1:], n.bad || !ok
 	return value
 }
 

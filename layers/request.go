@@ -20,6 +20,8 @@ type Request struct {
 	// PlanUnknown says that the guess rests on nothing, not even a token's claim.
 	// The other layers then apply their most generous plan.
 	PlanUnknown bool
+	// UserUnsure says that the client may be a user who could not be looked up. Its refusal starts no lock.
+	UserUnsure bool
 }
 
 // Counts reports whether a rule has a counter for the request. While Plan is

@@ -47,14 +47,16 @@ type Rule struct {
 	// Each further lock is Escalation times as long, up to MaxCooldown. Zero turns that off.
 	Escalation  float64
 	MaxCooldown time.Duration
-	// MaxWait is the longest wait that another rule on the same keys may set, and
-	// MaxLock replaces it for locks. An expiry beyond both that and this rule's own
-	// is left from an earlier configuration, and is shortened.
+	// Other handlers' rules may share these keys. MaxWait is the longest window among them,
+	// and MaxLock the longest lock, which is MaxWait if it is 0. A key that would last
+	// longer still is left from an earlier configuration, and is shortened.
 	MaxWait, MaxLock time.Duration
 	// PerUser counts a signed-in user by id, not by address. Quotas always do.
 	PerUser bool
 	// StaysCounted, if set, says after which statuses a request keeps its place in the count.
 	StaysCounted func(status int) bool
+	// ChargesLater admits a request that has room, but charges it nothing until [Decision.Adjust] does.
+	ChargesLater bool
 	// Message is what a refused client reads.
 	Message string
 	// Shadow counts in keys of its own, and refuses nothing.

@@ -20,6 +20,7 @@ type backend interface {
 	inspect(context.Context) (evictionPolicies []string, err error)
 	evictionPolicies(context.Context) ([]string, error)
 	start()
+	reached() bool
 	fault() error
 	close() error
 }
@@ -154,6 +155,9 @@ func (s *Store) Local() *Store { return s.local }
 
 // Start connects in the background.
 func (s *Store) Start() { s.backend.start() }
+
+// Reached reports whether the store has worked at any time since its start.
+func (s *Store) Reached() bool { return s.backend.reached() }
 
 // Fault returns why the store is out, or nil.
 func (s *Store) Fault() error { return s.backend.fault() }

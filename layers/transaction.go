@@ -26,6 +26,8 @@ type check struct {
 	position        int16 // of its match, among the request's
 	sliding, byUser bool
 	countOnly       bool // the check counts, but never refuses
+	startsNoLock    bool
+	isFinal         bool // no adjustment may follow
 
 	// The backend fills these in.
 	refused bool
@@ -41,7 +43,7 @@ func (c *check) overLimit() bool { return c.used+c.amount > c.ceiling() }
 // requests of a batch share one result, so it also adds those that came before this one.
 func (c *check) noteCharge(identicalBefore int64) {
 	c.used += (identicalBefore + 1) * c.amount
-	if c.sliding {
+	if c.sliding && c.amount > 0 {
 		c.timeLeft = c.Window
 	}
 }
@@ -50,6 +52,9 @@ func (c *check) noteCharge(identicalBefore int64) {
 func (c *check) ceiling() int64 {
 	if c.countOnly {
 		return 2 * MaxLimit
+	}
+	if c.ChargesLater {
+		return c.limit - c.Cost
 	}
 	return c.limit
 }
