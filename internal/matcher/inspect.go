@@ -1,6 +1,7 @@
 package matcher
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -153,6 +154,31 @@ func (sets Sets) Names() (names []string) {
 		}
 	}
 	return names
+}
+
+// Mention reports whether any matcher's settings hold a text, such as a placeholder's name.
+func (sets Sets) Mention(text string) bool {
+	for i := range sets {
+		for _, raw := range flatten(sets[i].modules) {
+			if strings.Contains(string(raw), text) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// PathStarts returns what the paths that the sets match begin with. A set that names no path gives "/".
+func (sets Sets) PathStarts() (starts []string) {
+	for i := range sets {
+		for _, pattern := range sets[i].paths {
+			starts = append(starts, cmp.Or(pattern.literal, "/"))
+		}
+		if sets[i].paths == nil {
+			starts = append(starts, "/")
+		}
+	}
+	return starts
 }
 
 // String describes the sets for the operator.

@@ -2,13 +2,13 @@
 package matcher
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -25,6 +25,8 @@ type set struct {
 	modules caddy.ModuleMap
 	// maySetPlaceholders says that a matcher may leave something behind, as a regexp does its groups.
 	maySetPlaceholders bool
+	// namesHEAD says that the operator has thought of that method, so it is not taken for GET.
+	namesHEAD bool
 }
 
 // readOnly are the matchers that are known to set no placeholder.
@@ -46,7 +48,8 @@ func Load(ctx caddy.Context, raw caddyhttp.RawMatcherSets) (Sets, error) {
 			return nil, err
 		}
 		s := set{modules: modules}
-		for name := range flatten(modules) {
+		for name, raw := range flatten(modules) {
+			s.namesHEAD = s.namesHEAD || bytes.Contains(raw, []byte(http.MethodHead))
 			s.maySetPlaceholders = s.maySetPlaceholders || !slices.Contains(readOnly, name)
 		}
 		for _, name := range slices.Sorted(maps.Keys(modules)) {
@@ -75,34 +78,6 @@ func readPatterns(texts []string) (patterns []pathPattern) {
 	return patterns
 }
 
-// Request is a request prepared for matching against many sets.
-type Request struct {
-	*http.Request
-	// plainPath is the path in lower case, or "" if matchers may read it in some other way.
-	plainPath string
-	// trimmed is the request without the control characters that end its path, or nil if none does.
-	trimmed *http.Request
-}
-
-// Prepare reads a request's path once.
-func Prepare(r *http.Request) Request {
-	prepared := Request{Request: r}
-	if path := strings.TrimRightFunc(r.URL.Path, unicode.IsControl); path != r.URL.Path {
-		url := *r.URL
-		url.Path, url.RawPath = path, ""
-		prepared.trimmed = r.WithContext(r.Context())
-		prepared.trimmed.URL = &url
-	} else if r.URL.RawPath == "" && !strings.ContainsAny(path, `\:`) && IsClean(path) {
-		prepared.plainPath = strings.ToLower(path)
-	}
-	return prepared
-}
-
-// IsClean reports whether a path has no dot segment, no empty one and no control character at its end.
-func IsClean(path string) bool {
-	return caddyhttp.CleanPath(path, true) == path && strings.TrimRightFunc(path, unicode.IsControl) == path
-}
-
 // Result is a request that has matched.
 type Result struct {
 	// Route names the set that matched.
@@ -112,36 +87,54 @@ type Result struct {
 	Request *http.Request
 }
 
-// Match reports whether a request matches, as it is or with its path trimmed:
-// FastAPI's routes match /login%0A too.
+// Match reports whether a request matches in any way that an app may read it.
 func (sets Sets) Match(r Request) (found Result, matches bool, err error) {
 	for i := range sets {
 		s := &sets[i]
 		if !s.mayMatch(r.plainPath) {
 			continue
 		}
-		for _, tried := range [...]*http.Request{r.Request, r.trimmed} {
-			if tried == nil {
-				continue
+		found, matches, err = s.match(r.Request)
+		for _, reading := range r.otherReadings {
+			if !matches && err == nil && (reading.Method == r.Method || !s.namesHEAD) {
+				found, matches, err = s.match(reading)
 			}
-			if s.maySetPlaceholders {
-				tried = withOwnPlaceholders(tried)
-			}
-			if matches, err = s.matchers.MatchWithError(tried); matches || err != nil {
-				return Result{s.route(tried), tried}, matches, err
-			}
+		}
+		if matches || err != nil {
+			return found, matches, err
 		}
 	}
 	return Result{}, false, nil
 }
 
+// MatchSurely reports whether a request matches however an app may read its path.
+func (sets Sets) MatchSurely(r Request) (matches bool, err error) {
+	_, matches, err = sets.Match(Request{Request: r.Request, plainPath: r.plainPath})
+	for _, reading := range r.otherReadings {
+		if matches && err == nil && reading.Method == r.Method && reading.Host == r.Host {
+			_, matches, err = sets.Match(Request{Request: reading})
+		}
+	}
+	return matches && err == nil, err
+}
+
+func (s *set) match(r *http.Request) (found Result, matches bool, err error) {
+	if s.maySetPlaceholders {
+		r, _ = withOwnPlaceholders(r)
+	}
+	if matches, err = s.matchers.MatchWithError(r); matches || err != nil {
+		found = Result{s.route(r), r}
+	}
+	return found, matches, err
+}
+
 // withOwnPlaceholders returns a request that can read r's placeholders, but not change them.
-func withOwnPlaceholders(r *http.Request) *http.Request {
+func withOwnPlaceholders(r *http.Request) (*http.Request, *caddy.Replacer) {
 	own := caddy.NewEmptyReplacer()
 	if site, ok := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer); ok {
 		own.Map(site.Get)
 	}
-	return r.WithContext(context.WithValue(r.Context(), caddy.ReplacerCtxKey, own))
+	return r.WithContext(context.WithValue(r.Context(), caddy.ReplacerCtxKey, own)), own
 }
 
 // AnyRoute is the route of a request that was not matched by its path.
