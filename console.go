@@ -106,6 +106,7 @@ func (c *Console) provision(ctx caddy.Context, name string) error {
 
 // ServeHTTP answers every request that reaches it.
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
+	limiter.NoteConsoleRequest(r)
 	_, sent := caddyinfo.AsSent(r)
 	if r.URL.Path == "" || r.URL.Path == "/" && !strings.HasSuffix(sent.Path, "/") {
 		// The pages' relative links need the slash after the prefix.

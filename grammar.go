@@ -25,7 +25,7 @@ func (h *Handler) grammar() setting.Grammar {
 		"daily_exempt":       prefixList(&h.DailyExempt, defaultDailyExempt),
 		"auth_prefixes":      prefixList(&h.AuthPrefixes, defaultAuthPrefixes),
 		"cost":               setting.Pair(&h.Costs, "a prefix and a number", setting.ParsePrefix, setting.ParseCost),
-		"refund":             setting.List(&h.Refunds, setting.CheckEach(setting.CheckStatus)),
+		"refund":             statusList(&h.Refunds),
 		"internal_secret":    h.readInternalSecret,
 		"redis":              h.readRedis,
 		"postgres":           setting.Text(&h.Postgres),
@@ -41,6 +41,10 @@ func (h *Handler) grammar() setting.Grammar {
 
 func prefixList(field *[]string, defaults []string) setting.Reader {
 	return setting.List(field, func(words []string) ([]string, error) { return setting.ParsePrefixes(words, defaults) })
+}
+
+func statusList(field *[]string) setting.Reader {
+	return setting.List(field, setting.CheckEach(setting.CheckStatus))
 }
 
 func planLimit(field *map[string]Limit, layer layers.Layer) setting.Reader {
@@ -96,7 +100,7 @@ func (a *Auth) grammar() setting.Grammar {
 		},
 		"count": func(line setting.Line) (setting.Grammar, error) {
 			a.Count = new(orZero(a.Count))
-			return setting.List(a.Count, setting.CheckEach(setting.CheckStatus))(line)
+			return statusList(a.Count)(line)
 		},
 		"ipv4_prefix": setting.Bits(&a.IPv4Prefix, 32),
 		"ipv6_prefix": setting.Bits(&a.IPv6Prefix, 128),

@@ -45,6 +45,13 @@ type Layer struct {
 	// Only requests that get these statuses, such as "401" or "4xx", stay counted. Default: all.
 	Count []string `json:"count,omitempty"`
 
+	// In place of `count`: a request is counted only once it has one of these statuses,
+	// and is refused only if the limit has already been reached.
+	CountAfter []string `json:"count_after,omitempty"`
+
+	// An answer with one of these statuses clears the key's count, as a good login clears its account's failures.
+	ResetOn []string `json:"reset_on,omitempty"`
+
 	// How long a client that exceeds the limit is locked out. Its count is kept. Default: no lock.
 	Cooldown *caddy.Duration `json:"cooldown,omitempty"`
 
@@ -87,7 +94,13 @@ func (l *Layer) validate() error {
 	if err := l.checkLimits(); err != nil {
 		return err
 	}
+	counted, _ := setting.ParseStatuses(slices.Concat(l.Count, l.CountAfter)...) // the rule's builder reports any error
+	clearing, _ := setting.ParseStatuses(l.ResetOn...)
 	switch {
+	case len(l.Count) > 0 && len(l.CountAfter) > 0:
+		return errors.New("it has both count and count_after; keep count for passwords, or count_after for scanners")
+	case counted.Overlap(clearing):
+		return errors.New("reset_on has a status that is also counted, so that count would be cleared at once; keep it in one list")
 	case l.Window == nil:
 		return errors.New("it has no window; add one, as in `window 1m`")
 	case (limiter.Key{Parts: parts}).Has(limiter.PartGlobal) && (l.IPv4Prefix != nil || l.IPv6Prefix != nil):
@@ -179,7 +192,9 @@ func (l *Layer) grammar() setting.Grammar {
 		"key":         l.readKey,
 		"ipv4_prefix": setting.Bits(&l.IPv4Prefix, 32),
 		"ipv6_prefix": setting.Bits(&l.IPv6Prefix, 128),
-		"count":       setting.List(&l.Count, setting.CheckEach(setting.CheckStatus)),
+		"count":       statusList(&l.Count),
+		"count_after": statusList(&l.CountAfter),
+		"reset_on":    statusList(&l.ResetOn),
 		"cooldown":    setting.Duration(&l.Cooldown, true),
 		"escalate":    escalation(&l.Escalate),
 		"message":     setting.Text(&l.Message),

@@ -48,8 +48,13 @@ func (h *Handler) ruleSet(ctx caddy.Context, errs *setting.Errors) *limiter.Rule
 	if h.UsagePath != "" {
 		b.needUsers("usage_path")
 	}
+	for _, layer := range b.layers {
+		b.warnOfBufferedBody(layer)
+	}
 	b.warnOfUnusedPaths()
 	b.warnOfMissingPlans()
+	b.warnOfInheritedExemptions()
+	b.warnOfUnlimitedDefaultPlan()
 	return &limiter.RuleSet{
 		Layers:          b.layers,
 		InternalSecrets: b.internalSecrets(),
@@ -121,6 +126,10 @@ func (b *ruleBuilder) addOwn(name string, s *Layer) {
 	b.errs.Check(label, s.validate())
 	layer := b.add(&layers.Rule{Layer: layers.Layer(name), CustomModel: &limiter.OwnLayerModel}, s)
 	layer.Own, layer.Match = true, b.matchers(label+": match", s.Match)
+	layer.ResetOn = b.statuses(label+": reset_on", s.ResetOn)
+	if len(s.CountAfter) > 0 {
+		layer.Count, layer.ChargesLater = b.statuses(label+": count_after", s.CountAfter), true
+	}
 	err := b.h.checkKeySources(s)
 	if err != nil && s.KeyLocation != "" {
 		err = fmt.Errorf("%w, at %s", err, s.KeyLocation)

@@ -3,6 +3,7 @@ package cnpjratelimit
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/url"
 	"regexp"
 	"slices"
@@ -34,6 +35,44 @@ func (b *ruleBuilder) warnOfUnusedPaths() {
 		if s.isSet && !s.hasLayer {
 			b.warn("%s does nothing, since this handler has no `%s`; add that layer, or use `match` and `skip` in a layer of your own", s.name, s.layer)
 		}
+	}
+}
+
+// warnOfInheritedExemptions is for a site whose own prefixes take in the default exemptions, which were not made for it.
+func (b *ruleBuilder) warnOfInheritedExemptions() {
+	i := slices.IndexFunc(b.layers, func(layer *limiter.HandlerLayer) bool { return !layer.Own && layer.Model().Quota })
+	if i < 0 || b.h.DailyExempt != nil || slices.Contains(b.layers[i].Prefixes.List(), defaultDailyPrefixes[0]) {
+		return
+	}
+	if exempt := b.layers[i].ExemptionsInForce(); len(exempt) > 0 {
+		b.warn("daily_exempt is left at its default, so no quota counts %s; list your own exemptions, or write `daily_exempt none` "+
+			"or `daily_exempt defaults`", strings.Join(exempt, " "))
+	}
+}
+
+// warnOfUnlimitedDefaultPlan leaves out `daily` and `monthly` where either limits the plan, since they cover the same paths.
+func (b *ruleBuilder) warnOfUnlimitedDefaultPlan() {
+	plan := strings.ToLower(cmp.Or(orZero(b.h.Plans).Default, defaultPlan))
+	limits := func(layer *limiter.HandlerLayer, plan string) bool {
+		limit, _ := layer.Limit(plan)
+		return layer.Model().Quota && limit != layers.Unlimited
+	}
+	builtInLimitsIt := slices.ContainsFunc(b.layers, func(layer *limiter.HandlerLayer) bool { return !layer.Own && limits(layer, plan) })
+	for _, layer := range b.layers {
+		limitsOthers := slices.ContainsFunc(slices.Collect(maps.Keys(layer.Limits)), func(other string) bool {
+			return other != layers.Anon && limits(layer, other)
+		})
+		if limitsOthers && !limits(layer, plan) && (layer.Own || !builtInLimitsIt) {
+			b.warn("%s: a user with no plan is %s, which is unlimited here while other plans are not; "+
+				"add `limit %[2]s <n>`, or name another `default` in `plans`", layer.Layer, plan)
+		}
+	}
+}
+
+func (b *ruleBuilder) warnOfBufferedBody(layer *limiter.HandlerLayer) {
+	if body := "http.request.body"; layer.Match.Mention(body) || layer.Skip.Mention(body) {
+		b.warn("%s: a matcher reads {http.request.body}, so Caddy holds each request's whole body in memory, however large; "+
+			"match on something else, and use `key body <field>` to count by a field", layer.Layer)
 	}
 }
 
@@ -98,6 +137,14 @@ func (b *ruleBuilder) warnOfOwnLayer(layer *limiter.HandlerLayer) {
 	if layer.Cooldown > 0 && key.IsOnly(limiter.PartGlobal, limiter.PartBody) {
 		b.warn("layer %s: with a cooldown on this key, anyone can keep others locked out; remove `cooldown`, or key the layer by `ip` too",
 			layer.Layer)
+	}
+	if len(layer.Count) > 0 && !layer.ChargesLater && len(layer.Match) == 0 {
+		b.warn("layer %s: with `count`, every request counts until it is answered, so a page that loads many files at once is refused; "+
+			"use `count_after`, or add a `match`", layer.Layer)
+	}
+	if len(layer.ResetOn) > 0 && !key.NeedsRequest() {
+		b.warn("layer %s: with reset_on and this key, a guesser can clear their own count with one good answer; "+
+			"key the layer by the account, as in `key body username`, or remove reset_on", layer.Layer)
 	}
 }
 

@@ -28,7 +28,9 @@ func operations(t *testing.T) map[string]operation {
 	all := map[string]operation{}
 	for path, item := range spec.Paths.Map() {
 		for method, op := range item.Operations() {
-			all[method+" "+path] = operation{&routers.Route{Spec: spec, Path: path, PathItem: item, Method: method, Operation: op}}
+			if op.Security == nil { // the others are answered before the gate, and are not in the table of routes
+				all[method+" "+path] = operation{&routers.Route{Spec: spec, Path: path, PathItem: item, Method: method, Operation: op}}
+			}
 		}
 	}
 	return all

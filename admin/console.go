@@ -74,6 +74,14 @@ func (c *Console) Serve(w http.ResponseWriter, sent *http.Request, caller Caller
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cross-Origin-Resource-Policy", "same-origin")
 
+	if sent.URL.Path == readyPath && (sent.Method == http.MethodGet || sent.Method == http.MethodHead) {
+		// A load balancer has no token, so this answer tells nothing but its status.
+		if !liveOf(c.limiter).Ready() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		return
+	}
+
 	sent = withEscapedNetwork(sent)
 	now := time.Now()
 	operator, err := c.gate.admit(now, w, sent, caller)

@@ -41,6 +41,7 @@ func (basicLimiter) Layers() []live.LayerSummary                  { return nil }
 func (basicLimiter) CachedPlan(time.Time, string) (string, error) { return "", nil }
 func (basicLimiter) Forget(string)                                {}
 func (basicLimiter) Overrides() *overrides.Table                  { return nil }
+func (basicLimiter) Ready() bool                                  { return true }
 func (basicLimiter) Warnings() []string                           { return []string{} }
 
 func (basicLimiter) Diagnose() live.Diagnosis {

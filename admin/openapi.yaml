@@ -189,6 +189,15 @@ paths:
               schema: {$ref: "#/components/schemas/Health"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /api/ready:
+    get:
+      operationId: ready
+      summary: Tell a load balancer whether this instance may take traffic
+      security: []
+      responses:
+        "200": {description: "It has once reached each of its servers, and has its overrides. This then never changes."}
+        "503": {description: It has not yet.}
+
   /api/users/{id}:
     get:
       operationId: userUsage

@@ -47,5 +47,8 @@ var routes = map[string]func(*request) error{
 	"DELETE /api/overrides/{id}":    deleteOverride,
 }
 
+// readyPath is the one route that needs no token. [Console.Serve] answers it before the gate.
+const readyPath = "/api/ready"
+
 // readOnlyPosts are the paths whose POST changes nothing. Any other POST, and any DELETE, is a change.
 var readOnlyPosts = []string{"/counters", "/api/counters/lookup"}

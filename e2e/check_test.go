@@ -64,7 +64,7 @@ func TestCheckExplainsAndChangesNothing(t *testing.T) {
 	report := s.check(checkedSite, "", 0,
 		"daily: free 10, pro 5000 (America/Sao_Paulo) on /api/ except /api/auth/", "/api/busca-avancada costs 3; refund 5xx",
 		"monthly: free 8, pro unlimited", "burst: anon 10, free 3, pro unlimited in 1h0m0s, cooldown 1h0m0s, escalating 2 times up to 4h0m0s, users by id",
-		"auth: 10 a minute on /api/auth/login",
+		"auth: 10 requests a minute on /api/auth/login",
 		"ok      redis", "ok      api_key: query", "ok      plans: query", "ok      events: postgres")
 	lacks(t, report, "warning", "FAULT")
 

@@ -320,7 +320,7 @@ func TestCheckEvaluatesALayersMatchers(t *testing.T) {
 		login + " --method POST":                "give one with --data",
 		"/v1/a -X POST -H X-Pass:" + secretWord: "no layer applies",
 	} {
-		s.check(caddyfile, "--path "+args, 0, text, "logins: 3 in any 1h0m0s, by body:username, on path /api/auth/login; count 401",
+		s.check(caddyfile, "--path "+args, 0, text, "logins: 3 requests in any 1h0m0s, by body:username, on path /api/auth/login; count 401",
 			"on method POST PUT and path /v1/*; skip client_ip 203.0.113.0/24, or header …")
 	}
 	equal(t, "keys afterwards", s.keys("*"), keys)

@@ -90,6 +90,8 @@ func (v view) Health() admin.Health {
 	return health
 }
 
+func (v view) Ready() bool { return v.l.Ready() }
+
 func (v view) Warnings() []string { return audit.Warnings(v.l) }
 
 func (v view) Diagnose() (diagnosis live.Diagnosis) {

@@ -33,7 +33,7 @@ func (v view) countersOf(now time.Time, c limiter.Client, plans []string) (count
 // underEachPlan returns an owner's counter once for each plan under which it may differ.
 func (v view) underEachPlan(now time.Time, layer *limiter.HandlerLayer, owner limiter.Owner, c limiter.Client, plans []string) (counters []counter) {
 	// Where a layer counts users, an address's counter is met by anonymous clients alone.
-	if !layer.DiffersByPlan() || c.User == "" && c.Addr.IsValid() && layer.Key.IsOnly(limiter.PartUser, limiter.PartAPIKey) {
+	if !layer.DiffersByPlan() || c.User == "" && c.APIKey == "" && c.Addr.IsValid() && layer.CountsUsers() {
 		plans = []string{layers.Anon}
 	}
 	for _, plan := range plans {

@@ -109,12 +109,12 @@ func (v view) planOf(now time.Time, c live.Client) (name string, isLastSeen bool
 	if name = cmp.Or(v.l.Sightings.PlanOf(c.User), c.LastPlan); !slices.Contains(v.l.Plans(), name) {
 		name = ""
 	}
-	// Each plan is read as itself, and not as the most generous one.
+	// Under Unknown the store would apply the most generous plan, but the page shows each plan's own count.
 	return name, name != "", min(plan.Doubt, limiter.Claimed)
 }
 
-// blocks returns the overrides that block a client. An exemption shields it from
-// those after it, and so does an override of one layer, in that layer.
+// blocks returns the overrides that block a client. Overrides come in their order of precedence.
+// So an exemption hides all later blocks, and an override of one layer hides them in that layer.
 func (v view) blocks(now time.Time, c limiter.Client) (blocks []live.Counter) {
 	var spared []string
 	for _, o := range v.l.OverridesOf(now, &c) {

@@ -4,8 +4,6 @@ package audit
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
@@ -14,8 +12,6 @@ import (
 const (
 	trafficEvery = time.Second
 	serversEvery = time.Minute
-	// Before this many requests, it may be chance that no layer has covered any.
-	requestsBeforeWarning = 100
 )
 
 // Watch keeps the warnings up to date until ctx ends.
@@ -45,26 +41,4 @@ func Warnings(l *limiter.Limiter) []string {
 	l.Warnings.Replace("credentials", l.Resolver.Warnings()...)
 	l.Warnings.Replace("coverage", coverage(l)...)
 	return l.Warnings.All()
-}
-
-func coverage(l *limiter.Limiter) []string {
-	var seen, covered int64
-	for _, rules := range l.RuleSets {
-		seen += rules.Seen.SinceLoad()
-	}
-	var places []string
-	for layer := range l.Layers {
-		covered += layer.Covered.SinceLoad()
-		for _, place := range append(slices.Clone(layer.Prefixes.List()), layer.Match.String()) {
-			if place != "" && !slices.Contains(places, place) {
-				places = append(places, place)
-			}
-		}
-	}
-	if seen < requestsBeforeWarning || covered > 0 {
-		return nil
-	}
-	return []string{fmt.Sprintf("no layer has covered any of the first %d requests, so nothing is limited; "+
-		"the layers apply to %q, and throttled_prefixes, daily_prefixes, auth_prefixes and `match` change that",
-		requestsBeforeWarning, places[:min(len(places), 10)])}
 }

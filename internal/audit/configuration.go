@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/caddyinfo"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
@@ -18,6 +19,7 @@ func Configuration(l *limiter.Limiter) {
 	warn := func(format string, args ...any) { l.Warnings.Add("configuration", fmt.Sprintf(format, args...)) }
 	checkSharedCounters(l, warn)
 	checkRoutes(l, warn)
+	checkRoomInStore(l, warn)
 	for _, rules := range l.RuleSets {
 		for _, text := range rules.Warnings {
 			warn("%s", text)
@@ -38,6 +40,42 @@ func checkSharedCounters(l *limiter.Limiter, warn warnFunc) {
 			}
 		}
 	}
+}
+
+// checkRoomInStore finds a layer in which one client can leave any number of keys that stay for long.
+func checkRoomInStore(l *limiter.Limiter, warn warnFunc) {
+	const long = 10 * time.Minute
+	for _, layer := range l.OnePerRule() {
+		if !layer.Key.IsClientsChoice() || layer.LongestWait() < long && !layer.Model().Quota {
+			continue
+		}
+		if !slices.ContainsFunc(l.OnePerRule(), func(other *limiter.HandlerLayer) bool { return boundsEachClient(other, layer) }) {
+			warn("layer %s: each new value of its key is a counter that is kept for long, and no limit by address stands beside it, "+
+				"so one client can fill the store; add a layer with `key ip` for the same requests", layer.Name())
+		}
+	}
+}
+
+// boundsEachClient reports whether a layer limits what one client can send to another layer.
+// Matchers cannot be compared, so only their paths are.
+func boundsEachClient(layer, other *limiter.HandlerLayer) bool {
+	limit, hasLimit := layer.Limit(layers.Anon)
+	if !hasLimit || limit == layers.Unlimited || layer.Shadow && !other.Shadow || !layer.Key.IsOnly(limiter.PartIP, limiter.PartUser, limiter.PartAPIKey, limiter.PartGlobal) {
+		return false
+	}
+	for _, path := range pathStarts(other) {
+		if !slices.ContainsFunc(pathStarts(layer), func(start string) bool { return strings.HasPrefix(path, strings.ToLower(start)) }) {
+			return false
+		}
+	}
+	return true
+}
+
+func pathStarts(layer *limiter.HandlerLayer) []string {
+	if layer.Own && len(layer.Match) == 0 {
+		return []string{"/"}
+	}
+	return append(layer.Match.PathStarts(), layer.Prefixes.List()...)
 }
 
 func checkServer(rules *limiter.RuleSet, warn warnFunc) {

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -12,24 +13,32 @@ import (
 // Outcome is what a handler does with a request.
 type Outcome int
 
-// The outcomes. Unavailable comes only from `on_error deny`.
+// The outcomes.
 const (
 	Allowed Outcome = iota
 	Refused
+	// Unavailable comes from `on_error deny`, and in place of Refused where an API key could not be looked up.
 	Unavailable
 )
 
 const (
-	// outageWait is the Retry-After of a 503: by then a Redis that is back has been noticed.
+	// outageWait is the Retry-After of a 503: by then a server that is back has been noticed.
 	outageWait = 5 * time.Second
 	// LongestBlockWait bounds a block's Retry-After, since the block may be lifted at any time.
 	LongestBlockWait = 24 * time.Hour
 )
 
+var errKeyUnresolved = errors.New("the API key could not be looked up")
+
 // Decide charges the request or refuses it, and records the result.
 func (e *Evaluation) Decide(now time.Time, r *http.Request) Outcome {
 	e.decidedAt = now
 	err := e.decide()
+	if d := &e.decision; d.Refused && e.who.KeyUnresolved {
+		// The key may be a customer's, who must not be told that they are over a limit.
+		e.limiter.count(d.Rule, d.Plan, resultUnavailable)
+		e.decision, err = layers.Decision{Plan: d.Plan}, errKeyUnresolved
+	}
 	e.state.update(e)
 	if err != nil {
 		e.state.reject(e.decidedAt, outageWait)
@@ -53,7 +62,7 @@ func (e *Evaluation) decide() error {
 	if m == nil {
 		return e.count()
 	}
-	// The block reaches only shadow layers, so it is recorded in their place, and the others decide.
+	// Only shadow layers are blocked. Their refusal is the block, and any enforced layers decide as usual.
 	block := e.refusalByBlock(m, "")
 	e.drop(func(m match) bool { return m.Shadow })
 	err := e.count()
@@ -106,8 +115,14 @@ func (e *Evaluation) count() (err error) {
 	return nil
 }
 
+func (e *Evaluation) storeRequest(plan Plan, matches []layers.Match) layers.Request {
+	req := storeRequest(&e.client, plan, matches...)
+	req.UserUnsure = e.who.KeyUnresolved
+	return req
+}
+
 func (e *Evaluation) decideUnder(plan Plan, store *layers.Store, matches []layers.Match) (err error) {
-	e.decision, err = store.Decide(e.decidedAt, storeRequest(&e.client, plan, matches...))
+	e.decision, err = store.Decide(e.decidedAt, e.storeRequest(plan, matches))
 	return err
 }
 
@@ -123,7 +138,7 @@ func (e *Evaluation) decideForUser(matches []layers.Match) (plan Plan, err error
 	var hint layers.Hint
 	var cached string
 	hint.Cached, hint.Seen, hint.Otherwise = plans.Expect(e.decidedAt, e.who, cache)
-	e.decision, cached, err = l.Store.DecideByCachedPlan(e.decidedAt, &l.policy, storeRequest(&e.client, plan, matches...), hint)
+	e.decision, cached, err = l.Store.DecideByCachedPlan(e.decidedAt, &l.policy, e.storeRequest(plan, matches), hint)
 	if err != nil {
 		return plan, err
 	}
@@ -150,13 +165,14 @@ func (e *Evaluation) lookUpPlan(lookup func() Plan) Plan {
 // charged the request already.
 func (e *Evaluation) decideInOutage(plan Plan, matches []layers.Match, cause error) error {
 	l, onError := e.limiter, e.limiter.Settings.Redis.OnError
-	req := storeRequest(&e.client, plan, matches...)
+	req := e.storeRequest(plan, matches)
 	if onError == OnErrorDeny && slices.ContainsFunc(matches, func(m layers.Match) bool { return !m.Shadow && req.Counts(m.Rule) }) {
 		e.decision = layers.Decision{Plan: plan.Name}
 		l.countUndecided(&req, resultUnavailable)
 		return cause
 	}
-	if plan.Name == "" {
+	isRecorded := e.rules.Events.ToPostgres && e.find(func(m *match) bool { return m.Model().Quota }) != nil
+	if plan.Name == "" && (onError == OnErrorLocal || isRecorded) {
 		plan = e.lookUpPlan(func() Plan { return l.RecallPlan(e.decidedAt, e.who) })
 	}
 	if onError == OnErrorLocal {

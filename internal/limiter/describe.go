@@ -27,12 +27,18 @@ func (l *Limiter) logLimits() {
 // String describes all the layer's settings in a line.
 func (layer *HandlerLayer) String() string {
 	line := layer.Label() + ": " + layer.DescribeCounting() + describeRequests(layer)
-	if len(layer.Refund) > 0 {
-		line += "; refund " + layer.Refund.String()
+	add := func(name string, statuses setting.Statuses) {
+		if len(statuses) > 0 {
+			line += "; " + name + " " + statuses.String()
+		}
 	}
-	if len(layer.Count) > 0 {
-		line += "; count " + layer.Count.String()
+	add("refund", layer.Refund)
+	if layer.ChargesLater {
+		add("count_after", layer.Count)
+	} else {
+		add("count", layer.Count)
 	}
+	add("reset_on", layer.ResetOn)
 	return line
 }
 
@@ -67,7 +73,7 @@ func describeKey(layer *HandlerLayer) (text string) {
 func describeRequests(layer *HandlerLayer) string {
 	text := " on every request"
 	if !layer.Own {
-		text = describePaths(layer.Rule)
+		text = describePaths(layer)
 	} else if len(layer.Match) > 0 {
 		text = " on " + layer.Match.String()
 	}
@@ -80,9 +86,23 @@ func describeRequests(layer *HandlerLayer) string {
 func describeLimits(rule *layers.Rule) string {
 	var limits []string
 	for _, plan := range slices.Sorted(maps.Keys(rule.Limits)) {
-		limits = append(limits, strings.TrimPrefix(plan+" "+setting.FormatLimit(rule.Limits[plan]), layers.AnyPlan+" "))
+		if plan != layers.AnyPlan {
+			limits = append(limits, plan+" "+setting.FormatLimit(rule.Limits[plan]))
+		}
 	}
-	return strings.Join(limits, ", ")
+	byPlan := strings.Join(limits, ", ")
+	limit, forAll := rule.Limits[layers.AnyPlan]
+	if !forAll {
+		return byPlan
+	}
+	text := setting.FormatLimit(limit) + " requests"
+	if limit == 1 {
+		text = "1 request"
+	}
+	if byPlan != "" {
+		text += " (" + byPlan + ")"
+	}
+	return text
 }
 
 func describePeriod(rule *layers.Rule) string {
@@ -105,7 +125,8 @@ func describePeriod(rule *layers.Rule) string {
 	return text
 }
 
-func describePaths(rule *layers.Rule) string {
+func describePaths(layer *HandlerLayer) string {
+	rule := layer.Rule
 	if len(rule.Prefixes.List()) == 0 {
 		return " on no path"
 	}
@@ -114,16 +135,16 @@ func describePaths(rule *layers.Rule) string {
 		costs = append(costs, fmt.Sprintf("; %s costs %d", prefix, cost))
 	}
 	text := " on " + strings.Join(rule.Prefixes.List(), " ")
-	if exempt := applicableExemptions(rule); len(exempt) > 0 {
+	if exempt := layer.ExemptionsInForce(); len(exempt) > 0 {
 		text += " except " + strings.Join(exempt, " ")
 	}
 	return text + strings.Join(costs, "")
 }
 
-// applicableExemptions leaves out those that share no path with the rule, as the defaults do on another site's paths.
-func applicableExemptions(rule *layers.Rule) (applicable []string) {
-	for _, exempt := range rule.Exempt.List() {
-		if slices.ContainsFunc(rule.Prefixes.List(), func(prefix string) bool { return overlap(prefix, exempt) }) {
+// ExemptionsInForce leaves out those that share no path with the layer, as the defaults do on another site's paths.
+func (layer *HandlerLayer) ExemptionsInForce() (applicable []string) {
+	for _, exempt := range layer.Exempt.List() {
+		if slices.ContainsFunc(layer.Prefixes.List(), func(prefix string) bool { return overlap(prefix, exempt) }) {
 			applicable = append(applicable, exempt)
 		}
 	}

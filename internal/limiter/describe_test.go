@@ -17,7 +17,7 @@ func TestSummaryShowsOnlyExemptionsThatCanApply(t *testing.T) {
 		"/api/auth/keys": " on /api/auth/keys except /api/auth/",
 	} {
 		rule := &layers.Rule{Prefixes: layers.NewPrefixes(strings.Fields(prefixes)), Exempt: exempt}
-		if got := describePaths(rule); got != want {
+		if got := describePaths(&HandlerLayer{Rule: rule}); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -33,6 +33,8 @@ type Evaluation struct {
 	// Set by Decide.
 	decidedAt time.Time
 	decision  layers.Decision
+	// isUndone says that a later handler has refused the request.
+	isUndone bool
 
 	// Room for what a usual request needs, which then takes no further allocation.
 	stateRoom requestState
@@ -47,6 +49,8 @@ type match struct {
 	cost  int64
 	// request has the placeholders that the layer's own matchers set.
 	request *http.Request
+	// lacksValue says that a field or a placeholder of the key was empty or ambiguous.
+	lacksValue bool
 	// usage is what the request adds to the user's records, if the layer keeps any.
 	usage usage
 }

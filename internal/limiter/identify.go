@@ -50,14 +50,16 @@ func (e *Evaluation) findCounters(now time.Time, r *http.Request) {
 	for i := range e.matches {
 		m := &e.matches[i]
 		owner := m.OwnerOf(&e.client, func(part Part) (value keypart.Value) {
-			if part.Kind == PartTemplate {
+			switch part.Kind {
+			case PartTemplate:
 				value = part.template.Value(m.request)
-			} else {
+			case PartBody:
 				if body == nil {
 					body = e.readBody(r)
 				}
 				value = body.Field(part.field)
 			}
+			m.lacksValue = m.lacksValue || value.Text == ""
 			e.limiter.logOddValue(m.HandlerLayer, part, value)
 			return value
 		})

@@ -99,7 +99,21 @@ func (k Key) IsOnly(kinds ...PartKind) bool {
 	return !slices.ContainsFunc(k.Parts, func(p Part) bool { return !slices.Contains(kinds, p.Kind) })
 }
 
-// NeedsRequest reports whether any part does.
+// boundedPlaceholders begin the names of those whose values a client cannot make up at will.
+var boundedPlaceholders = []string{"{http.request.remote", "{http.vars.client_ip", "{http.request.method", "{http.request.host", "{http.request.tls.", "{http.auth."}
+
+// IsClientsChoice reports whether one client can have any number of counters under the key.
+func (k Key) IsClientsChoice() bool {
+	return slices.ContainsFunc(k.Parts, func(p Part) bool {
+		bounded := 0
+		for _, start := range boundedPlaceholders {
+			bounded += strings.Count(p.Text, start)
+		}
+		return p.Kind == PartBody || strings.Count(p.Text, "{") > bounded
+	})
+}
+
+// NeedsRequest reports whether the key has a field of the body or a placeholder.
 func (k Key) NeedsRequest() bool { return slices.ContainsFunc(k.Parts, Part.NeedsRequest) }
 
 // NeedsRequest reports whether the part takes more of a request than who is asking.
@@ -124,12 +138,12 @@ func (layer *HandlerLayer) OwnerOfTyped(typed []string) (owner Owner, c Client, 
 		case text == "":
 			return owner, c, fmt.Errorf("give a value for %s", part.Text)
 		case part.NeedsRequest():
-		case addr.IsValid(): // of an anonymous client, where the part is a user or a key
+		case addr.IsValid(): // anonymous clients count by address under `user` and `api_key` too
 			named.Addr, named.IPKey, c.Addr, c.IPKey = addr, ipKey, addr, ipKey
 		case part.Kind == PartIP:
 			return owner, c, errors.New("give an address for ip, such as 192.0.2.7")
 		case part.Kind == PartAPIKey:
-			named.APIKey = text
+			named.APIKey, c.APIKey = text, text
 		default:
 			named.User, c.User = text, text
 		}

@@ -38,9 +38,11 @@ type HandlerLayer struct {
 	// An empty Match covers every request, and an empty Skip leaves out none.
 	Match, Skip matcher.Sets
 	Key         Key
-	// Count lists the only statuses after which a request stays counted, and
-	// Refund those after which it does not. A layer has one of them at most.
+	// Count lists the only statuses after which a request counts, and Refund
+	// those after which it does not. A layer has one of them at most.
 	Count, Refund setting.Statuses
+	// ResetOn lists the statuses that clear the count.
+	ResetOn setting.Statuses
 
 	// Covered counts the requests that the layer covers.
 	Covered Tally

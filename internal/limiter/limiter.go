@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/flatcache"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/reload"
@@ -36,8 +37,11 @@ type Limiter struct {
 	Warnings warning.List
 
 	// policy has the plans, which all handlers share.
-	policy         layers.Policy
+	policy layers.Policy
+	// These keep lastPlan from asking twice about one user.
 	firstPlanReads singleflight.Group
+	plansAskedFor  *flatcache.Cache[struct{}]
+
 	// usageLayer is the quota behind daily_usage, or empty.
 	usageLayer    layers.Layer
 	resources     *reload.Holder
@@ -54,6 +58,7 @@ type reloadState struct {
 	logEachMinute logs.Throttle
 	EventCounts   events.Counts
 	Sightings     *Sightings
+	wasReady      atomic.Bool
 	// lastResolver hands its cached answers to the next. In an outage they may be all there is.
 	lastResolver atomic.Pointer[subject.Resolver]
 }
@@ -61,7 +66,7 @@ type reloadState struct {
 // New returns a limiter with no rules yet. It opens no connection, and takes
 // over what the last configuration has with the same settings.
 func New(name string, settings Settings, resources *reload.Holder, log *zap.Logger) (*Limiter, error) {
-	l := &Limiter{Name: name, Settings: settings, resources: resources}
+	l := &Limiter{Name: name, Settings: settings, resources: resources, plansAskedFor: flatcache.New[struct{}](maxSightedClients, 1)}
 	l.policy = layers.Policy{DefaultPlan: settings.Subject.Plans.Default, OnUnknownPlan: l.warnOfUnknownPlan}
 	l.decisionCounters.Store(&map[decisionSeries]prometheus.Counter{})
 	var err error
@@ -134,6 +139,14 @@ func (l *Limiter) TakeOver(log *zap.Logger) {
 	}
 	l.logLimits()
 	l.Warnings.LogTo(l.log)
+}
+
+// Ready reports whether this instance has once reached each of its servers, and has its overrides. It then stays true.
+func (l *Limiter) Ready() bool {
+	if l.Store.Reached() && l.Resolver.Ready() && (l.Overrides == nil || l.Overrides.Loaded()) {
+		l.wasReady.Store(true)
+	}
+	return l.wasReady.Load()
 }
 
 // StoreKind names where the counters are.

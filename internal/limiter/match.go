@@ -27,14 +27,16 @@ func (l *Limiter) Match(r *http.Request, rules *RuleSet) *Evaluation {
 	asksForUsage := rules.isUsageRequest(r)
 	if len(matches) == 0 && !asksForUsage {
 		if state == nil {
-			new(requestState).attach(r)
+			state = new(requestState).attach(r)
 		}
+		state.notePassing(rules)
 		return nil
 	}
 	e := &Evaluation{limiter: l, rules: rules, state: state, ctx: r.Context(), asksForUsage: asksForUsage}
 	if state == nil {
 		e.state = e.stateRoom.attach(r)
 	}
+	e.state.notePassing(rules)
 	e.matches = append(e.matchRoom[:0], matches...)
 	e.earlier, e.state.latest = e.state.latest, e
 	return e
@@ -77,9 +79,9 @@ func (l *Limiter) skips(layer *HandlerLayer, r matcher.Request, sentPath string)
 	if len(layer.Skip) == 0 || !matcher.IsClean(sentPath) {
 		return false
 	}
-	_, skips, err := layer.Skip.Match(r)
+	skips, err := layer.Skip.MatchSurely(r)
 	l.logMatcherError(layer, err)
-	return skips && err == nil
+	return skips
 }
 
 func (l *Limiter) logMatcherError(layer *HandlerLayer, err error) {

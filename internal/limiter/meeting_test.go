@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/adminview"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed/site"
@@ -222,4 +223,48 @@ func TestDailyUsageIsKeptForAMonthlyQuotaAlone(t *testing.T) {
 	r.SignedIn("1").Get(account).Is("429 monthly 0/2")
 	r.stop()
 	equal(t, "the row", r.rows("SELECT user_id, daily_limit, admitted, refused, spent FROM cnpj_ratelimit.daily_usage WHERE limiter = $1"), "(1,-1,2,1,2)")
+}
+
+func TestAShadowDailyLeavesTheBillOfAnEnforcedMonthly(t *testing.T) {
+	t.Parallel()
+	r := serveOn(t, testbed.StartPostgres(t), site.JWT, block("monthly", "limit free 100"), block("daily", "limit free 2", "shadow"))
+	r.SignedIn("1").Passes(account, 10)
+	r.stop()
+	equal(t, "usage", r.dailyUsage("1"), "(free,f,10,0,10,0)")
+}
+
+func TestARefundIsNotTakenOffTheBillAgainWhenAnErrorRouteRefuses(t *testing.T) {
+	t.Parallel()
+	postgres := testbed.StartPostgres(t)
+	shared := site.JWT + site.Postgres(postgres)
+	r := &rig{site.Serve(t, shared, "cnpj_ratelimit daily", "cnpj_ratelimit refund 5xx", "error 502",
+		"handle_errors {", shared, block("layer backup", "limit 0", "window 1m"), "}"), t, postgres}
+	equal(t, "the status", r.SignedIn("1").Get(account).Code, http.StatusTooManyRequests)
+	r.stop()
+	equal(t, "usage", r.dailyUsage("1"), "(free,f,0,0,1,1)")
+}
+
+func TestABlockedUsersFailingQueryIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	postgres := testbed.StartPostgres(t)
+	postgres.Exec("CREATE SEQUENCE lookups")
+	r := serveOn(t, postgres, site.JWT, "cnpj_ratelimit daily",
+		block("plans", `query "SELECT lo_unlink(CASE WHEN $1::text IS NOT NULL THEN nextval('lookups')::oid END)"`))
+	r.override("'1', NULL, NULL, 0")
+	for range 20 {
+		r.SignedIn("1").Get(account).Is("429 blocked 0/0")
+	}
+	equal(t, "lookups", r.rows("SELECT last_value FROM lookups WHERE $1 <> ''"), "(1)")
+}
+
+func TestAnAddressStandsOnlyUnderAnonWhereALayerCountsUsers(t *testing.T) {
+	t.Parallel()
+	r := serve(t, site.JWT, block("layer a", "key user ip", "limit 5", "limit anon 100", "window 1h"))
+	r.Passes("/", 10)
+	console, err := adminview.New(r.limiter(), nil)
+	must(t, err)
+	usage, err := console.IPUsage("192.0.2.1")
+	must(t, err)
+	equal(t, "counters", len(usage.Layers), 1)
+	equal(t, "its plan", usage.Layers[0].Plan, "anon")
 }

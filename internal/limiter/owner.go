@@ -51,7 +51,7 @@ type Owner struct {
 // requests, usage and the console alike. read gives the parts that only a request has.
 func (layer *HandlerLayer) OwnerOf(c *Client, read func(Part) keypart.Value) Owner {
 	if layer.Model().Quota && !layer.Own {
-		return Owner{} // so the built-in quotas count no anonymous client
+		return Owner{} // always the user's, so an anonymous client has no counter
 	}
 	values := make([]partValue, 0, maxParts)
 	for _, part := range layer.Key.Parts {

@@ -82,7 +82,9 @@ func (l *Limiter) lastPlan(now time.Time, who subject.Subject) string {
 		return plan.Name
 	}
 	_, _, _ = l.firstPlanReads.Do(who.User, func() (any, error) {
-		if _, seen := l.Resolver.Plans.Last(who); !seen {
+		_, seen := l.Resolver.Plans.Last(who)
+		if _, _, asked := l.plansAskedFor.Get(who.User); !seen && !asked {
+			l.plansAskedFor.Set(who.User, "", struct{}{}) // a lookup that fails is not repeated either
 			if _, err := l.ReadPlan(now, who); err != nil {
 				l.RecallPlan(now, who)
 			}

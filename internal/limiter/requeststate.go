@@ -24,6 +24,25 @@ type requestState struct {
 	// status is the layer that the client hears of, or nil.
 	status     *layers.Status
 	retryAfter int64 // in seconds, once the request is rejected
+	// handlers are those that the request has reached. The first takes no allocation.
+	handlers    []*RuleSet
+	handlerRoom [1]*RuleSet
+}
+
+func (s *requestState) notePassing(rules *RuleSet) {
+	if s.handlers == nil {
+		s.handlers = s.handlerRoom[:0]
+	}
+	s.handlers = append(s.handlers, rules)
+}
+
+// NoteConsoleRequest tells the handlers that a request has passed that it was not the site's traffic.
+func NoteConsoleRequest(r *http.Request) {
+	if s := stateOf(r); s != nil {
+		for _, rules := range s.handlers {
+			rules.forConsole.Add(1)
+		}
+	}
 }
 
 // stateOf returns nil at the request's first handler.

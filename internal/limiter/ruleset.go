@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
@@ -33,8 +34,12 @@ type RuleSet struct {
 	Name string
 	// Seen counts the requests that reach the handler.
 	Seen        Tally
+	forConsole  atomic.Int64
 	hasMatchers bool
 }
+
+// Traffic is how many requests have reached the handler since the load, without those for a console.
+func (rules *RuleSet) Traffic() int64 { return rules.Seen.SinceLoad() - rules.forConsole.Load() }
 
 // WhollyShadow reports whether the handler enforces nothing.
 func (rules *RuleSet) WhollyShadow() bool {
@@ -105,11 +110,14 @@ func (l *Limiter) shareLongestWaits() {
 	}
 }
 
-// pickUsageLayer prefers the daily quota, whose limit daily_usage has a column for.
+// pickUsageLayer prefers an enforced quota, so that trying one in shadow changes no
+// bill. Of two that are alike in that, it prefers daily, whose limit daily_usage has a column for.
 func (l *Limiter) pickUsageLayer() {
+	best := 0
 	for layer := range l.Layers {
-		if model := layer.Model(); model.RecordsUsage || model.Quota && l.usageLayer == "" {
-			l.usageLayer = layer.Layer
+		rank := slices.Index([]string{"monthly (shadow)", "daily (shadow)", "monthly", "daily"}, layer.Label()) + 1
+		if rank > best {
+			best, l.usageLayer = rank, layer.Layer
 		}
 	}
 }

@@ -4,32 +4,64 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/setting"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-// statusClientClosed is what Caddy's proxy reports for a client that has gone.
-const statusClientClosed = 499
-
 // AwaitsResponse reports whether OnStatus or OnEnd has anything to do.
 func (e *Evaluation) AwaitsResponse() bool {
-	return e.find(func(m *match) bool { return len(m.Count) > 0 || len(m.Refund) > 0 || m.awaitsRecord() }) != nil
+	return e.find(func(m *match) bool { return len(m.Count)+len(m.Refund)+len(m.ResetOn) > 0 || m.awaitsRecord() }) != nil
 }
 
-// OnStatus gives back what the response's status does not keep counted. Where the
-// store fails, the charge stays, and the store logs its own fault.
+// answer is what became of a request.
+type answer struct {
+	status int
+	// abandoned says that the client has gone.
+	abandoned bool
+}
+
+// OnStatus makes each count what the response's status says. Where the store
+// fails, the charge stays as it was, and the store logs its own fault.
 func (e *Evaluation) OnStatus(now time.Time, status int, _ http.Header) {
-	// A client that hangs up may have learnt the answer all the same, from its timing.
-	abandoned := e.ctx.Err() != nil || status == statusClientClosed
-	err := e.decision.GiveBack(now, func(rule *layers.Rule) bool {
-		m := e.matchOf(rule)
-		return m.Refund.Contain(status) || len(m.Count) > 0 && !m.Count.Contain(status) && !abandoned
-	})
+	if e.isUndone {
+		return
+	}
+	a := answer{status, e.ctx.Err() != nil || status == setting.StatusClientClosed}
+	_ = e.decision.Clear(now, func(rule *layers.Rule) bool { return e.matchOf(rule).isClearedBy(a) })
+	err := e.decision.Adjust(now, func(rule *layers.Rule, _ int64) int64 { return e.matchOf(rule).costAfter(a) })
 	for i := range e.matches {
-		if m := &e.matches[i]; err == nil && m.Refund.Contain(status) {
+		if m := &e.matches[i]; err == nil && m.isRefundedBy(a) {
 			e.addUsage(m, usage{refunded: m.usage.spent})
 		}
 	}
 	e.state.pickStatus()
+}
+
+// costAfter is what a request costs, given its answer.
+func (m *match) costAfter(a answer) int64 {
+	switch {
+	case m.isClearedBy(a) || m.isRefundedBy(a):
+		return 0
+	case len(m.Count) == 0 || m.Count.Contain(a.status):
+		return m.cost
+	case a.abandoned && !m.ChargesLater:
+		return m.cost // a guesser who hangs up may have learnt the answer all the same, from its timing
+	}
+	return 0
+}
+
+// isRefundedBy takes any error of a client that has gone for one that its going caused.
+func (m *match) isRefundedBy(a answer) bool {
+	if a.abandoned {
+		return m.Refund.Contain(setting.StatusClientClosed)
+	}
+	return m.Refund.Contain(a.status)
+}
+
+// isClearedBy spares the counters that stand in for a missing value. They are no one
+// account's, so a guesser could clear them by signing in to their own.
+func (m *match) isClearedBy(a answer) bool {
+	return m.ResetOn.Contain(a.status) && !m.lacksValue
 }
 
 // OnEnd is the last step of a request that was let in.
@@ -37,11 +69,12 @@ func (e *Evaluation) OnEnd(time.Time, http.Header) { e.recordShadowUsage() }
 
 // undo gives back all that the request was charged, since a later handler has refused it.
 func (e *Evaluation) undo(now time.Time) {
+	e.isUndone = true
 	if e.decision.Undo(now) != nil {
 		return
 	}
 	for i := range e.matches {
 		m := &e.matches[i]
-		e.addUsage(m, usage{admitted: -m.usage.admitted, spent: -m.usage.spent})
+		e.addUsage(m, usage{admitted: -m.usage.admitted, spent: m.usage.refunded - m.usage.spent})
 	}
 }

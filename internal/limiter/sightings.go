@@ -40,7 +40,7 @@ func newSightings() *Sightings {
 // noteSighting writes only what is new, so a flood of refusals costs a read each.
 func (e *Evaluation) noteSighting() {
 	s, d, c := e.limiter.Sightings, &e.decision, &e.client
-	if c.User != "" && e.limiter.Settings.Subject.Plans.Claim != "" && s.PlanOf(c.User) != d.Plan {
+	if c.User != "" && e.limiter.Settings.Subject.Plans.Claim != "" && d.Plan != "" && s.PlanOf(c.User) != d.Plan {
 		s.plans.Set(c.User, d.Plan, struct{}{})
 	}
 	if !d.Refused {

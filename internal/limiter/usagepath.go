@@ -22,6 +22,9 @@ func (e *Evaluation) AsksForUsage() bool { return e.asksForUsage }
 // Usage returns the caller's own plan and counts, in the enforced layers where nobody else shares them.
 func (e *Evaluation) Usage() (any, error) {
 	l, c := e.limiter, &e.client
+	if e.who.KeyUnresolved {
+		return nil, errKeyUnresolved
+	}
 	if c.User == "" {
 		return nil, respond.ErrAnonymous
 	}

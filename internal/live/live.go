@@ -24,6 +24,8 @@ type Limiter interface {
 	// Overrides is nil unless events go to Postgres.
 	Overrides() *overrides.Table
 
+	// Ready reports whether the instance has once reached each of its servers.
+	Ready() bool
 	// Warnings each name a mistake in the set-up, and its remedy.
 	Warnings() []string
 	// Diagnose may take a moment, since it asks the database.

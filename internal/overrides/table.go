@@ -40,6 +40,7 @@ type Table struct {
 
 	list   atomic.Pointer[List]
 	outage fault.Latch
+	loaded atomic.Bool
 
 	// loading is a lock that can be given up on. It guards what follows, and keeps an older list from replacing a newer.
 	loading  chan struct{}
@@ -82,6 +83,9 @@ func (t *Table) List() *List {
 
 // Fault returns why the list may be out of date, or nil.
 func (t *Table) Fault() error { return t.outage.Err() }
+
+// Loaded reports whether the list has ever been read from Postgres.
+func (t *Table) Loaded() bool { return t.loaded.Load() }
 
 // Start polls for changes in the background.
 func (t *Table) Start() {
@@ -130,6 +134,7 @@ func (t *Table) Refresh(ctx context.Context) error {
 		return err
 	}
 	t.position = news.position
+	t.loaded.Store(true)
 	if t.outage.Clear() {
 		t.log.Info("overrides can be read again")
 	}

@@ -37,7 +37,7 @@ func (rs *Responder) Pass(w http.ResponseWriter, r *http.Request, next caddyhttp
 	// The app's handlers may read the headers, or flush them through a writer that is not ours.
 	pw.addHeaders()
 
-	status := http.StatusInternalServerError // stands after a panic
+	status := http.StatusInternalServerError // kept if next panics
 	defer func() {
 		// Caddy writes an error's status, such as a failed proxy's, to the writer underneath.
 		pw.begin(status)

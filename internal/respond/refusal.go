@@ -61,7 +61,7 @@ func (rs *Responder) Refuse(w http.ResponseWriter, r *http.Request, s *layers.St
 	return rs.send(w, r, answer)
 }
 
-// Unavailable answers 503, for `on_error deny`. retryAfter is in seconds.
+// Unavailable answers 503. retryAfter is in seconds.
 func (rs *Responder) Unavailable(w http.ResponseWriter, r *http.Request, retryAfter int64) error {
 	return rs.send(w, r, rs.encode(http.StatusServiceUnavailable, detail{
 		Error:      unavailableMessage,

@@ -20,7 +20,7 @@ func (rs *Responder) Usage(read func() (any, error)) caddyhttp.Handler {
 		case errors.Is(err, ErrAnonymous):
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			status, body = http.StatusUnauthorized, errorBody("Sign in, or send an API key.")
-		case err != nil: // the store has logged it
+		case err != nil: // it has been logged
 			status, body = http.StatusServiceUnavailable, errorBody(unavailableMessage)
 		}
 		w.Header().Set("Content-Type", "application/json")

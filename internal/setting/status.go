@@ -40,9 +40,22 @@ func CheckStatus(word string) error {
 	return err
 }
 
-// Contain reports whether a status is in the list.
+// StatusClientClosed is what Caddy's proxy reports for a client that has gone.
+const StatusClientClosed = 499
+
+// Contain reports whether a status is in the list. No app answers [StatusClientClosed], so 4xx leaves it out.
 func (all Statuses) Contain(status int) bool {
-	return slices.ContainsFunc(all, func(r statusRange) bool { return r.first <= status && status <= r.last })
+	return slices.ContainsFunc(all, func(r statusRange) bool {
+		return r.first <= status && status <= r.last && (status != StatusClientClosed || r.first == status)
+	})
+}
+
+// Overlap reports whether two lists have a status in common.
+func (all Statuses) Overlap(other Statuses) bool {
+	startsIn := func(a, b Statuses) bool {
+		return slices.ContainsFunc(a, func(r statusRange) bool { return b.Contain(r.first) })
+	}
+	return startsIn(all, other) || startsIn(other, all)
 }
 
 // String returns the list as it was written.
