@@ -197,6 +197,12 @@ func guessesFromManyAddresses(t *testing.T, apps realApps) {
 		equal(t, "a login that succeeds", login("127.0.8.2", email, rightPassword), http.StatusOK)
 	}
 
+	for range 4 {
+		equal(t, "a slip of the owner's", login("127.0.8.3", email, "slip"), http.StatusUnauthorized)
+	}
+	owner.signIn("login", email, rightPassword) // which clears them
+	owner.Click("#sign-out")
+
 	// The app takes all of these for one account. The fifth guess goes through Next.js.
 	for i, spelling := range []string{email, "TARGET@example.com", " target@example.com\n", "\x1ctarget@example.com\u00a0"} {
 		equal(t, "a guess at "+spelling, login(fmt.Sprintf("127.0.8.%d", 10+i), spelling, "guess"), http.StatusUnauthorized)
@@ -211,6 +217,11 @@ func guessesFromManyAddresses(t *testing.T, apps realApps) {
 	between(t, "minutes on the countdown", decode[int](t, owner.Eval(`notice.innerText.match(/in (\d+) min/)[1]`)), 1, 15)
 	owner.fits("locked-account")
 	owner.consoleLists("layer=logins&ip=127.0.8.1", "logins", "POST /api/auth/login")
+
+	free := regexp.MustCompile(`(?m)^curl .*\n.*`).FindString(readFile(t, "../examples/cnpj-aberto/README.md"))
+	free = edited(t, free, "localhost:8080", "localhost:"+strconv.Itoa(apps.port), "$ADMIN_TOKEN", consoleToken, "someone@example.com", email)
+	must(t, exec.CommandContext(t.Context(), "sh", "-c", free).Run())
+	equal(t, "a login after the README's command", login("127.0.8.21", email, rightPassword), http.StatusOK)
 }
 
 func longList(t *testing.T, apps realApps) {
@@ -269,6 +280,10 @@ func badInputToTheAPI(t *testing.T, apps realApps) {
 		{http.MethodPost, "/api/auth/register", `{"email": "once@example.com", "password": "a long password"}`, http.StatusCreated},
 		{http.MethodPost, "/api/auth/register", `{"email": " Once@Example.com ", "password": "a long password"}`, http.StatusConflict},
 		{http.MethodPost, "/api/auth/register", `{"email": "short@example.com", "password": "short"}`, http.StatusUnprocessableEntity},
+		// Each of these would share the failed logins of once@example.com.
+		{http.MethodPost, "/api/auth/register", `{"email": "\uff4fnce@example.com", "password": "a long password"}`, http.StatusUnprocessableEntity},
+		{http.MethodPost, "/api/auth/register", `{"email": "x<once@example.com>", "password": "a long password"}`, http.StatusUnprocessableEntity},
+		{http.MethodPost, "/api/auth/register", `{"email": "once@example.com,1", "password": "a long password"}`, http.StatusUnprocessableEntity},
 		{http.MethodPost, "/api/auth/login", `{"email": "a\u0000@example.com", "password": ""}`, http.StatusUnprocessableEntity},
 		{http.MethodPost, "/api/auth/keys", "", http.StatusUnauthorized},
 		{http.MethodPost, "/api/payment/webhook", `{"user_id": 1}`, http.StatusUnauthorized},

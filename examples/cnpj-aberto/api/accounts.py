@@ -14,6 +14,8 @@ from database import query
 router = APIRouter(prefix="/api/auth")
 
 SHORTEST_PASSWORD = 8
+# Caddy counts fancier spellings as the plain address. An account under one of them could clear another's failures.
+PLAIN_EMAIL = re.compile(r"[\w+-]+([.'][\w+-]+)*@[\w-]+(\.[\w-]+)*", re.ASCII)
 
 
 class Login(BaseModel):
@@ -22,8 +24,8 @@ class Login(BaseModel):
 
     def address(self) -> str:
         email = self.email.strip().lower()
-        if not (email.isprintable() and re.fullmatch(r"[^@ ]+@[^@ ]+", email)):
-            raise HTTPException(422, "That is not an email address.")
+        if not PLAIN_EMAIL.fullmatch(email):
+            raise HTTPException(422, "That is not a plain email address.")
         return email
 
     def password_hash(self, salt: bytes) -> bytes:
@@ -66,7 +68,7 @@ def sign_in(login: Login) -> Session:
     for user in query("SELECT id, password_salt, password_hash FROM users WHERE email = %s", login.address()):
         if hmac.compare_digest(login.password_hash(bytes(user["password_salt"])), bytes(user["password_hash"])):
             return Session(token=new_token(user["id"]))
-    # Caddy's layer "logins" counts this status alone.
+    # Caddy's layer "logins" counts this status alone, and a 200 clears its count.
     raise HTTPException(401, "Wrong email or password.")
 
 
