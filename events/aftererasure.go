@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/usagetable"
 )
 
 // maxRecentTimes bounds what a flood adds to a row in memory and in the spool.
@@ -65,7 +67,7 @@ func (r *row) after(erasedAt time.Time) row {
 const findDiscardedRows = `
 SELECT place - 1, (extract(epoch FROM erased_at) * 1000000)::bigint
 FROM unnest($1::text[], $2::text[], $3::timestamptz[]) WITH ORDINALITY AS given (limiter, user_id, occurred_at, place),
-	LATERAL (` + findErasure + ` AND erased_at >= occurred_at) erasure`
+	LATERAL (` + usagetable.FindErasure + ` AND erased_at >= occurred_at) erasure`
 
 // rowsAfterErasures returns new rows for the hits that shared rows gained after their users were erased.
 func rowsAfterErasures(ctx context.Context, conn *pgx.Conn, rows []row) (later []row, err error) {

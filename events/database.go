@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// One connection each for new events, spooled events, daily usage and maintenance.
-	writerConnections = 4
+	// One connection each for new events, spooled events, the two tables of usage, and maintenance.
+	writerConnections = 5
 	// Long enough to index a large table.
 	migrationTimeout = 30 * time.Minute
 )
@@ -51,7 +51,7 @@ func (db *database) write(ctx context.Context, statements func(*pgx.Conn) error)
 	if err != nil {
 		db.migrated.Store(false) // the database may come back without the schema
 	}
-	return err
+	return schema.ExplainDenial(err)
 }
 
 // ensureSchema migrates, unless the schema is known to be up to date.
@@ -73,5 +73,5 @@ func (db *database) migrate(ctx context.Context) error {
 	defer cancel()
 	err := pgx.BeginTxFunc(ctx, db.pool, schema.TxOptions, func(tx pgx.Tx) error { return schema.Migrate(ctx, tx) })
 	db.migrated.Store(err == nil)
-	return err
+	return schema.ExplainDenial(err)
 }

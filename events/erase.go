@@ -5,6 +5,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/schema"
 )
 
 const eraseUser = `
@@ -20,6 +23,15 @@ WITH events AS (
 )
 SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM usage)`
 
+const eraseQuotaUsage = `
+DELETE FROM cnpj_ratelimit.quota_usage WHERE limiter = $1 AND user_id = $2 AND layer = ANY (ARRAY(` + layersWithUsage + `)) AND day = ANY (ARRAY(
+	SELECT generate_series(min(first)::timestamp, max(last)::timestamp, '1 day')::date FROM (` + layersWithUsage + `) layers, LATERAL (
+		SELECT min(day) AS first, max(day) AS last FROM cnpj_ratelimit.quota_usage WHERE limiter = $1 AND layer = layers.layer
+	) span
+))`
+
+const eraseCharges = `DELETE FROM cnpj_ratelimit.charges WHERE limiter = $1 AND user_id = $2`
+
 // An override applies whatever blanks the app wrote around the id.
 const overridesOfUser = `FROM cnpj_ratelimit.overrides WHERE limiter = $1 AND btrim(user_id, E' \t\r\n') = $2`
 
@@ -27,16 +39,11 @@ const recordErasure = `
 INSERT INTO cnpj_ratelimit.erasures (limiter, user_hash, erased_at) VALUES ($1, hashtextextended($2, 0), $3)
 ON CONFLICT (limiter, user_hash) DO UPDATE SET erased_at = excluded.erased_at`
 
-// findErasure is a subquery for inserts. It finds whether the user of an incoming
-// row was erased; the insert must call that row "given".
-const findErasure = `SELECT erased_at FROM cnpj_ratelimit.erasures e
-	WHERE e.limiter = given.limiter AND e.user_hash = hashtextextended(given.user_id, 0)`
-
-// EraseUser deletes the user's events, daily usage and overrides, and returns how many
+// EraseUser deletes the user's events, usage, charges and overrides, and returns how many
 // rows that was. Rows still queued or spooled, on any instance, are discarded when
 // they arrive. The summaries of the affected days are not read until they are rebuilt.
 func (r *Reader) EraseUser(ctx context.Context, userID string) (rows int64, err error) {
-	userID = storable(userID)
+	userID = postgres.Storable(userID)
 	err = r.withConnection(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
 		if _, err := conn.Exec(ctx, recordErasure, r.limiter, userID, time.Now()); err != nil {
 			return err
@@ -45,10 +52,21 @@ func (r *Reader) EraseUser(ctx context.Context, userID string) (rows int64, err 
 			return err
 		}
 		overrides, err := r.eraseOverrides(ctx, conn, userID)
+		if err != nil {
+			return err
+		}
 		rows += overrides
-		return err
+		// A statement for each table cannot deadlock with a charge, which writes to all of them.
+		for _, erase := range []string{eraseCharges, eraseQuotaUsage} {
+			result, err := conn.Exec(ctx, erase, r.limiter, userID)
+			if err != nil {
+				return err
+			}
+			rows += result.RowsAffected()
+		}
+		return nil
 	})
-	return rows, err
+	return rows, schema.ExplainDenial(err)
 }
 
 // eraseOverrides looks first. Even a DELETE that finds nothing runs the trigger, which

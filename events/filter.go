@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
 // Filter selects events. A zero field selects all.
@@ -32,13 +34,13 @@ func (f Filter) where() (string, pgx.NamedArgs) {
 			args[name] = value
 		}
 	}
-	and(f.Layer != "", "layer = @layer", "layer", storable(f.Layer))
-	and(f.Plan != "", "plan = @plan", "plan", storable(f.Plan))
-	and(f.UserID != "", "user_id = @user_id", "user_id", storable(f.UserID))
-	and(f.Route != "", "route = @route", "route", storable(f.Route))
-	and(f.VisitorID != "", "visitor_id = @visitor_id", "visitor_id", storable(f.VisitorID))
-	and(f.ExactPath != "", "path = @exact_path", "exact_path", storable(f.ExactPath))
-	and(f.Path != "", "path LIKE @path", "path", likeEscaper.Replace(storable(f.Path))+"%")
+	and(f.Layer != "", "layer = @layer", "layer", postgres.Storable(f.Layer))
+	and(f.Plan != "", "plan = @plan", "plan", postgres.Storable(f.Plan))
+	and(f.UserID != "", "user_id = @user_id", "user_id", postgres.Storable(f.UserID))
+	and(f.Route != "", "route = @route", "route", postgres.Storable(f.Route))
+	and(f.VisitorID != "", "visitor_id = @visitor_id", "visitor_id", postgres.Storable(f.VisitorID))
+	and(f.ExactPath != "", "path = @exact_path", "exact_path", postgres.Storable(f.ExactPath))
+	and(f.Path != "", "path LIKE @path", "path", likeEscaper.Replace(postgres.Storable(f.Path))+"%")
 	and(f.IP.IsSingleIP(), "ip = @ip::inet", "ip", f.IP.String())
 	and(f.IP.IsValid() && !f.IP.IsSingleIP(), "ip <<= @ip::inet", "ip", f.IP.Masked().String())
 	and(f.Shadow != nil, "shadow = @shadow", "shadow", f.Shadow)

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/usagetable"
 )
 
 const eventColumns = "id, occurred_at, limiter, layer, user_id, plan, ip, host, method, path, route, visitor_id, hits, shadow"
@@ -35,7 +36,7 @@ SELECT DISTINCT ON (id) * FROM (
 		unnest($6::text[]), unnest($7::inet[]), unnest($8::text[]), unnest($9::text[]), unnest($10::text[]),
 		unnest($11::text[]), unnest($12::text[]), unnest($13::bigint[]), unnest($14::bool[])
 ) AS given (` + eventColumns + `)
-WHERE NOT EXISTS (` + findErasure + ` AND erased_at >= occurred_at)
+WHERE NOT EXISTS (` + usagetable.FindErasure + ` AND erased_at >= occurred_at)
 ORDER BY id, hits DESC
 ON CONFLICT (id) DO UPDATE SET hits = excluded.hits WHERE stored.hits < excluded.hits`
 

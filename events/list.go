@@ -12,6 +12,8 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
 // ErrCursor is returned for a cursor that [Reader.Events] did not give out.
@@ -77,7 +79,7 @@ func (r *Reader) Events(ctx context.Context, f Filter, cursor string, limit int)
 func (r *Reader) HasLayer(ctx context.Context, layer string) (bool, error) {
 	// ORDER BY makes Postgres use the index; without it, it might scan the table.
 	found, err := collect(ctx, r, `SELECT true FROM cnpj_ratelimit.throttle_events WHERE layer = @layer ORDER BY plan, route LIMIT 1`,
-		pgx.NamedArgs{"layer": storable(layer)}, pgx.RowTo[bool])
+		pgx.NamedArgs{"layer": postgres.Storable(layer)}, pgx.RowTo[bool])
 	return len(found) > 0, err
 }
 

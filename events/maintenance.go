@@ -7,6 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"go.uber.org/zap"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/schema"
 )
 
 const (
@@ -74,10 +76,8 @@ func (m *maintenance) runSteps(ctx context.Context, p *retentionPolicy) error {
 func (m *maintenance) step(ctx context.Context, p *retentionPolicy) (more bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if p.retention > 0 {
-		if deleted, err := m.db.deleteOld(ctx, p); err != nil || deleted > 0 {
-			return true, err
-		}
+	if deleted, err := m.db.deleteOld(ctx, p); err != nil || deleted > 0 {
+		return true, schema.ExplainDenial(err)
 	}
 	return m.db.summarizeDay(ctx, p.limiter)
 }
@@ -96,28 +96,39 @@ func (db *database) pruneOverrideChanges(ctx context.Context) error {
 }
 
 // A local day is over everywhere by noon of the next, in UTC.
-const dayIsOld = `day < ((now() - $2::interval - interval '12 hours') AT TIME ZONE 'UTC')::date ORDER BY day`
+const dayIsOld = `day < ((now() - $2::interval - interval '12 hours') AT TIME ZONE 'UTC')::date`
+
+// A charge's reference counts for 24 hours. The rest allows for instances whose clocks are behind.
+const keepCharges = 26 * time.Hour
 
 // deleteOld deletes a few rows of each table. Instances skip each other's rows.
 func (db *database) deleteOld(ctx context.Context, p *retentionPolicy) (deleted int64, err error) {
-	for _, old := range []struct{ table, rows string }{
-		{"cnpj_ratelimit.throttle_events", `occurred_at < now() - $2::interval ORDER BY occurred_at`},
-		{"cnpj_ratelimit.daily_usage", dayIsOld},
-		{"cnpj_ratelimit.usage_batches", dayIsOld},
-		{"cnpj_ratelimit.erasures", `erased_at < now() - $2::interval`},
-		{"cnpj_ratelimit.overrides", `expires_at < now() - $2::interval`},
+	for _, old := range []struct {
+		table, rows string
+		keep        time.Duration
+	}{
+		{"cnpj_ratelimit.throttle_events", `occurred_at < now() - $2::interval ORDER BY occurred_at`, p.retention},
+		{"cnpj_ratelimit.daily_usage", dayIsOld + ` ORDER BY day`, p.retention},
+		{"cnpj_ratelimit.usage_batches", dayIsOld + ` ORDER BY day`, p.retention},
+		{"cnpj_ratelimit.erasures", `erased_at < now() - $2::interval`, p.retention},
+		{"cnpj_ratelimit.overrides", `expires_at < now() - $2::interval`, p.retention},
+		{"cnpj_ratelimit.quota_usage", `layer = ANY (ARRAY(` + layersWithUsage + `)) AND ` + dayIsOld + ` ORDER BY layer, day`, p.retention},
+		{"cnpj_ratelimit.charges", `recorded_at < now() - $2::interval ORDER BY recorded_at`, keepCharges},
 	} {
+		if old.keep <= 0 {
+			continue
+		}
 		oldRows := `SELECT ctid FROM ` + old.table + ` WHERE limiter = $1 AND ` + old.rows + ` LIMIT $3`
 		// Even a DELETE that finds nothing runs triggers, and one has the second release read all its overrides again.
 		var found bool
-		if err := db.pool.QueryRow(ctx, `SELECT EXISTS (`+oldRows+`)`, p.limiter, p.retention, 1).Scan(&found); err != nil {
+		if err := db.pool.QueryRow(ctx, `SELECT EXISTS (`+oldRows+`)`, p.limiter, old.keep, 1).Scan(&found); err != nil {
 			return deleted, err
 		}
 		if !found {
 			continue
 		}
 		result, err := db.pool.Exec(ctx, `DELETE FROM `+old.table+` WHERE ctid = ANY (ARRAY(`+oldRows+` FOR UPDATE SKIP LOCKED))`,
-			p.limiter, p.retention, rowsInStep)
+			p.limiter, old.keep, rowsInStep)
 		if err != nil {
 			return deleted, err
 		}

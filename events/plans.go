@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
 // Days are the local days from First to Last, both included. Each is read as
@@ -91,7 +93,7 @@ type Share struct {
 // list stays short enough to draw, or to take percentiles from.
 func (r *Reader) Distribution(ctx context.Context, plan string, days Days) ([]Share, error) {
 	args := days.args()
-	args["plan"] = storable(plan)
+	args["plan"] = postgres.Storable(plan)
 	return collect(ctx, r, `
 		SELECT trunc(spent::numeric, least(0, 3 - length(spent::text)))::bigint, sum(days)::bigint, sum(refused)::bigint FROM (
 			SELECT spent, count(*) AS days, count(*) FILTER (WHERE refused) AS refused FROM (

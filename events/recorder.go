@@ -15,6 +15,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/usagetable"
 )
 
 const (
@@ -52,6 +53,8 @@ type Recorder struct {
 	counts   *Counts
 	log      *zap.Logger
 	throttle logs.Throttle
+	// unreadable has a topic for each spool file, so it must not crowd out those of throttle.
+	unreadable logs.Throttle
 	// logRate bounds the lines of events that go to the log.
 	logRate *rate.Limiter
 
@@ -73,7 +76,10 @@ type Recorder struct {
 
 // NewRecorder returns a recorder that does no I/O until it is started.
 func NewRecorder(opts Options, counts *Counts, log *zap.Logger) (*Recorder, error) {
-	r := &Recorder{counts: counts, log: log, throttle: logs.Throttle{Every: 10 * time.Second}, logRate: rate.NewLimiter(linesPerSecond, linesAtOnce)}
+	r := &Recorder{
+		counts: counts, log: log, logRate: rate.NewLimiter(linesPerSecond, linesAtOnce),
+		throttle: logs.Throttle{Every: 10 * time.Second}, unreadable: logs.Throttle{Every: 10 * time.Minute},
+	}
 	if opts.Postgres != "" {
 		db, err := openDatabase(opts.Postgres)
 		if err != nil {
@@ -83,7 +89,7 @@ func NewRecorder(opts Options, counts *Counts, log *zap.Logger) (*Recorder, erro
 		r.events = &outbox.Outbox[eventBatch]{
 			Spool: outbox.NewSpool(opts.SpoolDir), Store: db.insert, Decode: decodeEvents, Join: slices.Concat[eventBatch],
 		}
-		r.usage = []*usageWriter{newUsageWriter(r, dailyUsage)}
+		r.usage = []*usageWriter{newUsageWriter(r, dailyUsage), newUsageWriter(r, quotaUsage)}
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r, nil
@@ -100,10 +106,13 @@ func (r *Recorder) Record(e Event, ipKey string) {
 	}
 }
 
-// Count adds to a user's daily usage. It only touches memory, and does nothing
+// Count adds to a user's usage. It only touches memory, and does nothing
 // where events go to the log.
 func (r *Recorder) Count(u Usage) {
 	for _, w := range r.usage {
+		if w.table.Table != usagetable.Of(u.Layer) {
+			continue
+		}
 		if !w.sums.add(&u) {
 			w.report(queueFull)
 		}
@@ -113,7 +122,7 @@ func (r *Recorder) Count(u Usage) {
 	}
 }
 
-// Retain sets how long the limiter's events and daily usage are kept; 0 keeps
+// Retain sets how long the limiter's events and usage are kept; 0 keeps
 // all. Until it is called, nothing is deleted and no day is summarized.
 func (r *Recorder) Retain(limiter string, retention time.Duration) {
 	if r.db != nil {
@@ -141,7 +150,7 @@ func (r *Recorder) Start() {
 	})
 }
 
-// Fault returns why events or daily usage go to the spool in place of Postgres, or nil.
+// Fault returns why events or usage go to the spool in place of Postgres, or nil.
 func (r *Recorder) Fault() error {
 	if r.db == nil {
 		return nil

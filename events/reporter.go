@@ -49,7 +49,9 @@ func (w *usageWriter) report(result outbox.Result) outbox.Result {
 }
 
 func (r *Recorder) reportUnreadable(result outbox.Result) {
-	if result.Unreadable != nil && r.throttle.Allow("unreadable") {
-		r.log.Error("a spool file cannot be read, and is left as it is", zap.String("file", result.UnreadableFile), zap.Error(result.Unreadable))
+	for _, file := range result.Unreadable {
+		if r.unreadable.Allow(file.Path) {
+			r.log.Error("a spool file cannot be read, and is left as it is", zap.String("file", file.Path), zap.Error(file.Cause))
+		}
 	}
 }

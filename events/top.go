@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
 // Besides columns, [Reader.Rank] ranks by these groups of addresses. Each key is an
@@ -110,7 +112,7 @@ func (r *Reader) rank(ctx context.Context, b budget, f Filter, by string, limit 
 	}
 	where, args := f.where()
 	limit = max(limit, 1)
-	args["limit"], args["candidates"], args["by"], args["ranked_layer"] = limit, 2*limit+100, by, storable(f.Layer)
+	args["limit"], args["candidates"], args["by"], args["ranked_layer"] = limit, 2*limit+100, by, postgres.Storable(f.Layer)
 	rank := ranker{column, f, where, args, limit}
 	ranking := Ranking{Items: []Ranked{}, Accuracy: Exact} // the answer while there is no schema
 	err := r.readBounded(ctx, b, func(s snapshot) error {

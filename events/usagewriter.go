@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/outbox"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/usagetable"
 )
 
 const (
@@ -85,7 +87,9 @@ func usageInterval(rows int) time.Duration {
 func (w *usageWriter) flush() {
 	rows, since := w.sums.take()
 	// Each batch then touches one range of the index.
-	slices.SortFunc(rows, func(a, b usageRow) int { return strings.Compare(a.UserID, b.UserID) })
+	slices.SortFunc(rows, func(a, b usagetable.Row) int {
+		return cmp.Or(strings.Compare(a.Layer, b.Layer), strings.Compare(a.UserID, b.UserID))
+	})
 	started := time.Now()
 	// Postgres gets WriteTimeout for the whole flush. Many rows may need longer, so it gets
 	// up to half the interval between flushes, as long as the new sums have room in memory.

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
 )
 
 // Outcome is what a daily limit would have done to a plan's users.
@@ -72,7 +74,7 @@ FROM limits LEFT JOIN users USING (place) GROUP BY place ORDER BY place`
 // returns an outcome for each.
 func (r *Reader) WhatIf(ctx context.Context, plan string, days Days, limits ...int64) ([]Outcome, error) {
 	args := days.args()
-	args["plan"], args["limits"] = storable(plan), limits
+	args["plan"], args["limits"] = postgres.Storable(plan), limits
 	outcomes, err := collect(ctx, r, whatIf, args, pgx.RowToStructByPos[Outcome])
 	if err == nil && len(outcomes) == 0 { // there is no schema yet
 		outcomes = slices.Repeat([]Outcome{{Exact: true}}, len(limits))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
+	"path/filepath"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
@@ -66,7 +67,7 @@ func (o *Outbox[B]) read(names []string, r *Result) (files []spoolFile[B], rest 
 			continue // another process has delivered it
 		}
 		if err != nil {
-			r.Unreadable, r.UnreadableFile = err, name
+			r.Unreadable = append(r.Unreadable, UnreadableFile{filepath.Join(o.Spool.Dir, name), err})
 			continue
 		}
 		files = append(files, file)

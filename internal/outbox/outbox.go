@@ -30,12 +30,17 @@ type Batch interface {
 type Result struct {
 	Written, Spooled, Dropped int64
 	DropCause                 error
-	// Unreadable says why the spool file UnreadableFile was passed over.
-	Unreadable     error
-	UnreadableFile string
+	// Unreadable lists the spool files that were passed over.
+	Unreadable []UnreadableFile
 	// Each of these is set only by the step that began or ended an outage or a backlog.
 	OutageBegan, BacklogBegan error
 	OutageEnded, BacklogEnded bool
+}
+
+// UnreadableFile is a file that is left in the spool.
+type UnreadableFile struct {
+	Path  string
+	Cause error
 }
 
 // Outbox takes batches of one kind to Postgres. A failure begins an outage, in

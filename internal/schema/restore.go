@@ -17,7 +17,8 @@ FROM (VALUES
 	(3, 'changed_days'), (3, 'day_totals'), (3, 'day_leaders'), (3, 'mark_changed_days'),
 	(4, 'erasures'),
 	(5, 'overrides'), (5, 'overrides_version'), (5, 'mark_changed_overrides'),
-	(6, 'override_changes'), (6, 'log_override_changes')
+	(6, 'override_changes'), (6, 'log_override_changes'),
+	(7, 'quota_usage'), (7, 'charges'), (7, 'marked_stores')
 ) created (version, object), concat('cnpj_ratelimit.', object) name`
 
 // Released migrations cannot be edited, so they get their IF NOT EXISTS here.
