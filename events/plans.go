@@ -32,6 +32,16 @@ func (d Days) addTo(args pgx.NamedArgs) {
 	}
 }
 
+func (d Days) wholeMonths() Days {
+	if !d.First.IsZero() {
+		d.First = time.Date(d.First.Year(), d.First.Month(), 1, 0, 0, 0, 0, time.UTC)
+	}
+	if !d.Last.IsZero() {
+		d.Last = time.Date(d.Last.Year(), d.Last.Month()+1, 0, 0, 0, 0, 0, time.UTC)
+	}
+	return d
+}
+
 // PlanUsers says how many of a plan's users ran out of quota.
 type PlanUsers struct {
 	Plan string

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/usagetable"
 )
 
 // recentRows is how many of a user's latest events are searched. It is more than
@@ -55,7 +57,7 @@ func (r *Reader) LastPlan(ctx context.Context, userID string, zone *time.Locatio
 	}
 	where, args := f.where()
 	laterDays.addTo(args)
-	used, err := collect(ctx, r, `SELECT plan FROM cnpj_ratelimit.daily_usage WHERE `+where+` AND day = ANY (ARRAY(`+daysOfUsage+`))
+	used, err := collect(ctx, r, `SELECT plan FROM cnpj_ratelimit.daily_usage WHERE `+where+` AND day = ANY (ARRAY(`+usagetable.Daily.Days()+`))
 		ORDER BY day DESC, admitted DESC, plan LIMIT 1`, args, pgx.RowTo[string])
 	if len(used) > 0 {
 		plan = used[0]

@@ -144,7 +144,7 @@ func TestTheDocsGrantsNeedNoSuperuser(t *testing.T) {
 	must(t, r.Check(t.Context()))
 	run("ratelimit", "SELECT plan FROM users JOIN api_keys ON user_id = id WHERE key_hash = ''")
 	run("administrator", blocks[1][1])
-	run("app", "SELECT * FROM cnpj_ratelimit.throttle_events, cnpj_ratelimit.daily_usage")
+	run("app", "SELECT * FROM cnpj_ratelimit.throttle_events, cnpj_ratelimit.daily_usage, cnpj_ratelimit.quota_usage")
 	run("app", `INSERT INTO cnpj_ratelimit.overrides (user_id, max_count) VALUES ('7', 0);
 		UPDATE cnpj_ratelimit.overrides SET note = 'unpaid' WHERE user_id = '7'; DELETE FROM cnpj_ratelimit.overrides WHERE user_id = '7'`)
 }

@@ -7,15 +7,20 @@ import (
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/usagetable"
 )
 
-// UsageFilter selects daily usage. A zero field selects all.
+// UsageFilter selects one quota's usage. A zero Days, UserID or Plan selects all.
 type UsageFilter struct {
 	Days         Days
 	UserID, Plan string
+	// Layer names the quota, as in [Usage].
+	Layer string
 }
 
-// UsageTotal is the sum of a user's rows of daily usage on one plan.
+// UsageTotal is the sum of a user's rows of usage on one plan.
 type UsageTotal struct {
 	UserID string `json:"user_id"`
 	Plan   string `json:"plan"`
@@ -27,16 +32,13 @@ type UsageTotal struct {
 	Refunded int64 `json:"refunded"`
 }
 
-// daysOfUsage lists the days of a period on which there may be usage. The day
-// comes before the user in the index, so a user is searched for once in each.
-const daysOfUsage = `SELECT generate_series(min(day)::timestamp, max(day)::timestamp, '1 day')::date AS day
-	FROM cnpj_ratelimit.daily_usage WHERE ` + inDays
-
 // UsageTotals returns up to limit totals, in the byte order of user and plan. The cursor
 // is empty for the first page, and next is empty after the last. A bad one gives [ErrCursor].
 func (r *Reader) UsageTotals(ctx context.Context, f UsageFilter, cursor string, limit int) (page []UsageTotal, next string, err error) {
 	where, args := Filter{UserID: f.UserID, Plan: f.Plan}.where()
 	f.Days.addTo(args)
+	table := usagetable.Of(f.Layer)
+	args["layer"] = postgres.Storable(f.Layer)
 	if cursor != "" {
 		args["after_user"], args["after_plan"], err = decodeUsageCursor(cursor)
 		if err != nil {
@@ -49,9 +51,9 @@ func (r *Reader) UsageTotals(ctx context.Context, f UsageFilter, cursor string, 
 	// The first users of the period are among the first of each day, so a page reads no others.
 	page, err = collect(ctx, r, `
 		SELECT user_id, plan, sum(admitted)::bigint, sum(refused)::bigint, sum(spent)::bigint, sum(refunded)::bigint
-		FROM (`+daysOfUsage+`) days, LATERAL (
+		FROM (`+table.Days()+`) days, LATERAL (
 			SELECT user_id, plan, sum(admitted) AS admitted, sum(refused) AS refused, sum(spent) AS spent, sum(refunded) AS refunded
-			FROM cnpj_ratelimit.daily_usage WHERE `+where+` AND day = days.day GROUP BY 1, 2 ORDER BY 1, 2 LIMIT @limit
+			FROM `+table.Rows+` usage WHERE `+where+` AND day = days.day GROUP BY 1, 2 ORDER BY 1, 2 LIMIT @limit
 		) first_of_day GROUP BY 1, 2 ORDER BY 1, 2 LIMIT @limit`, args, pgx.RowToStructByPos[UsageTotal])
 	if len(page) > limit {
 		last := page[limit-1]

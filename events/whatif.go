@@ -7,12 +7,13 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/usagetable"
 )
 
-// Outcome is what a daily limit would have done to a plan's users.
+// Outcome is what another limit would have done to a plan's users.
 type Outcome struct {
 	// Users is how many used the plan, and UsersRefused how many of them would
-	// have been refused on some day.
+	// have been refused at some time.
 	Users           int64 `json:"users"`
 	UsersRefused    int64 `json:"users_refused"`
 	RequestsRefused int64 `json:"requests_refused"`
@@ -20,7 +21,27 @@ type Outcome struct {
 	Exact bool `json:"exact"`
 }
 
-// Daily usage holds sums, so the order of requests is lost. The result for a
+// Quota says which usage to replay, and over what period a limit counts it.
+type Quota struct {
+	// Layer is as in [Usage].
+	Layer string
+	// Monthly counts over calendar months, and not over days.
+	Monthly bool
+}
+
+// periods is a query for the quota's rows, in the order of period and user. A period goes by its first day.
+func (q Quota) periods() string {
+	rows := usagetable.Of(q.Layer).Rows + ` usage WHERE ` + inDays
+	if !q.Monthly {
+		return `SELECT *, false AS limit_unknown FROM ` + rows + ` ORDER BY day, user_id`
+	}
+	// daily_usage gives a monthly the limit -1, also where it refused.
+	return `SELECT day - (date_part('day', day)::int - 1) AS day, user_id, plan, quota_limit, shadow, bool_or(uneven) AS uneven,
+			sum(admitted) AS admitted, sum(refused) AS refused, sum(spent) AS spent, sum(refunded) AS refunded, quota_limit < 0 AS limit_unknown
+		FROM ` + rows + ` GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2`
+}
+
+// whatIf calls each period a day. Usage holds sums, so the order of requests is lost. The result for a
 // user's day is still exact in three cases:
 //   - All of the day's usage fits the limit that is tried.
 //   - The limit that is tried is the one that was in force.
@@ -30,7 +51,8 @@ type Outcome struct {
 // Otherwise it is an estimate. It assumes that each request had the mean cost,
 // that a refused client would have sent no further requests, and that a change
 // of plan was from the lower limit to the higher.
-const whatIf = `
+func (q Quota) whatIf() string {
+	return `
 WITH limits (tried, place) AS MATERIALIZED (
 	SELECT * FROM unnest(@limits::float8[]) WITH ORDINALITY
 ), days AS (
@@ -41,14 +63,14 @@ WITH limits (tried, place) AS MATERIALIZED (
 		coalesce(sum(net) FILTER (WHERE NOT in_plan), 0) AS spent_elsewhere,
 		sum(spent::float8) AS peak,
 		bool_or(uneven) FILTER (WHERE in_plan) OR bool_or(shadow) <> bool_and(shadow) AS uneven,
-		min(old_limit) FILTER (WHERE in_plan AND refused > 0) AS refused_at,
+		min(old_limit) FILTER (WHERE in_plan AND refused > 0 AND NOT limit_unknown) AS refused_at,
 		max(old_limit) FILTER (WHERE in_plan) AS old_limit,
 		max(old_limit) FILTER (WHERE NOT in_plan) AS old_limit_elsewhere,
 		count(*) AS parts
 	FROM (
 		SELECT *, plan = @plan AS in_plan, (spent - refunded)::float8 AS net,
-			CASE WHEN daily_limit < 0 THEN 'infinity' ELSE daily_limit::float8 END AS old_limit
-		FROM cnpj_ratelimit.daily_usage WHERE ` + inDays + ` ORDER BY day, user_id
+			CASE WHEN quota_limit < 0 THEN 'infinity' ELSE quota_limit::float8 END AS old_limit
+		FROM (` + q.periods() + `) periods
 	) usage GROUP BY day, user_id
 	-- Most days fit every limit, and so refuse nothing.
 	HAVING bool_or(in_plan) AND (sum(refused::float8) FILTER (WHERE in_plan) > 0 OR sum(spent::float8) > (SELECT min(tried) FROM limits))
@@ -63,19 +85,29 @@ WITH limits (tried, place) AS MATERIALIZED (
 		bool_and(parts = 1 AND old_limit = tried AND spent <= old_limit
 			OR NOT uneven AND admitted <= old_limit AND CASE
 				WHEN refused = 0 THEN spent_elsewhere = 0
-				ELSE tried <= refused_at AND refused_at <= admitted END) AS exact
+				ELSE refused_at IS NOT NULL AND tried <= refused_at AND refused_at <= admitted END) AS exact
 	FROM allowances GROUP BY user_id, place
 )
-SELECT (SELECT count(*) FROM (SELECT DISTINCT user_id FROM cnpj_ratelimit.daily_usage WHERE ` + inDays + ` AND plan = @plan) seen),
+SELECT (SELECT count(*) FROM (SELECT DISTINCT user_id FROM ` + usagetable.Of(q.Layer).Rows + ` usage WHERE ` + inDays + ` AND plan = @plan) seen),
 	count(*) FILTER (WHERE refused > 0), coalesce(sum(refused), 0)::bigint, coalesce(bool_and(exact), true)
 FROM limits LEFT JOIN users USING (place) GROUP BY place ORDER BY place`
+}
 
 // WhatIf replays the plan's daily usage against other limits, of 0 or more, and
 // returns an outcome for each.
 func (r *Reader) WhatIf(ctx context.Context, plan string, days Days, limits ...int64) ([]Outcome, error) {
+	return r.WhatIfIn(ctx, Quota{}, plan, days, limits...)
+}
+
+// WhatIfIn is [Reader.WhatIf] for any quota. For a monthly one, it replays the whole of each month that the days touch.
+func (r *Reader) WhatIfIn(ctx context.Context, q Quota, plan string, days Days, limits ...int64) ([]Outcome, error) {
+	if q.Monthly {
+		days = days.wholeMonths()
+	}
 	args := days.args()
+	args["layer"] = postgres.Storable(q.Layer)
 	args["plan"], args["limits"] = postgres.Storable(plan), limits
-	outcomes, err := collect(ctx, r, whatIf, args, pgx.RowToStructByPos[Outcome])
+	outcomes, err := collect(ctx, r, q.whatIf(), args, pgx.RowToStructByPos[Outcome])
 	if err == nil && len(outcomes) == 0 { // there is no schema yet
 		outcomes = slices.Repeat([]Outcome{{Exact: true}}, len(limits))
 	}
