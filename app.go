@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/audit"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/billing"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/caddyinfo"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/reload"
@@ -93,6 +94,7 @@ func (h loadedHook) Handle(context.Context, caddy.Event) error {
 	for _, l := range h.app.limiters {
 		l.TakeOver(h.app.log)
 		audit.Watch(h.app.ctx, l)
+		billing.WatchForLoss(h.app.ctx, l)
 	}
 	return nil
 }

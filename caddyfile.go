@@ -61,7 +61,7 @@ func parseDirective(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error)
 		return nil, err
 	}
 
-	merged.handler.locateUnsuppliedKeys()
+	merged.handler.locateMisfits()
 	values := h.NewRoute(matcherSet, &merged.handler)
 	route := values[0].Value.(caddyhttp.Route)
 	if merged.route != nil {

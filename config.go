@@ -232,6 +232,14 @@ type Plans struct {
 	// SQL that gets the user's id as `$1` and returns the plan.
 	Query string `json:"query,omitempty"`
 
+	// SQL that gets the user's id as `$1` and returns the day of the month, 1 to 31, on which
+	// their month begins. It is read whenever `query` is, which it needs. Default: calendar months.
+	BillingDayQuery string `json:"billing_day_query,omitempty"`
+
+	// The only plans that exist, besides `anon`. The first is the default.
+	// Default: `free`, `pro` and any that a setting names.
+	Names []string `json:"names,omitempty"`
+
 	// The JWT claim that holds the plan, by its name or a dotted path. Of a list,
 	// the first value that names a known plan applies.
 	Claim string `json:"claim,omitempty"`
@@ -239,7 +247,7 @@ type Plans struct {
 	// Maps user ids, which take `{env.*}` and `{file.*}`, to plans.
 	Users map[string]string `json:"users,omitempty"`
 
-	// The plan of a user who has none, or one with no limits here. Default: `free`.
+	// The plan of a user who has none, or one with no limits here. Default: the first of `names`, or else `free`.
 	Default string `json:"default,omitempty"`
 
 	// How long the query's answer is cached as `uplan:{id}`. Default: 300s.

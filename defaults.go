@@ -35,6 +35,7 @@ var (
 	malformedChoices = []string{"mask", "pass"}
 	hashChoices      = []string{"none", "sha256", "hmac_sha256"}
 	burstKeyChoices  = []string{"ip", "user"}
+	periodChoices    = []string{"day", "month"} // with no default
 	sinkChoices      = []string{"postgres", "log"}
 )
 

@@ -26,6 +26,7 @@ func (h *Handler) grammar() setting.Grammar {
 		"auth_prefixes":      prefixList(&h.AuthPrefixes, defaultAuthPrefixes),
 		"cost":               setting.Pair(&h.Costs, "a prefix and a number", setting.ParsePrefix, setting.ParseCost),
 		"refund":             statusList(&h.Refunds),
+		"cost_header":        setting.Text(&h.CostHeader, setting.CheckFieldName),
 		"internal_secret":    h.readInternalSecret,
 		"redis":              h.readRedis,
 		"postgres":           setting.Text(&h.Postgres),
@@ -48,7 +49,7 @@ func statusList(field *[]string) setting.Reader {
 }
 
 func planLimit(field *map[string]Limit, layer layers.Layer) setting.Reader {
-	return setting.Pair(field, "a plan and a number, as in `limit free 200`", planParser(layer.Preset()), parseLimit)
+	return setting.Pair(field, "a plan and a number, as in `limit <plan> 200`", planParser(layer), parseLimit)
 }
 
 func (q *Quota) grammar() setting.Grammar {
@@ -191,11 +192,13 @@ func (k *APIKey) grammar() setting.Grammar {
 
 func (s *Plans) grammar() setting.Grammar {
 	return setting.Grammar{
-		"query":     setting.Text(&s.Query, setting.CheckQuery),
-		"claim":     setting.Text(&s.Claim),
-		"user":      setting.Pair(&s.Users, "a user's id and a plan", setting.Verbatim, setting.ParseUserPlan),
-		"default":   setting.Single(&s.Default, setting.ParseUserPlan),
-		"cache_ttl": setting.Duration(&s.CacheTTL, true),
+		"query":             setting.Text(&s.Query, setting.CheckQuery),
+		"billing_day_query": setting.Text(&s.BillingDayQuery, setting.CheckQuery),
+		"names":             setting.List(&s.Names, setting.CheckEach(setting.Parses(setting.ParseUserPlan))),
+		"claim":             setting.Text(&s.Claim),
+		"user":              setting.Pair(&s.Users, "a user's id and a plan", setting.Verbatim, setting.ParseUserPlan),
+		"default":           setting.Single(&s.Default, setting.ParseUserPlan),
+		"cache_ttl":         setting.Duration(&s.CacheTTL, true),
 	}
 }
 

@@ -1,11 +1,8 @@
 package cnpjratelimit
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -17,14 +14,29 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-// Layer is a limit of your own. Its window slides: in no span of that length
-// do more requests pass than the limit allows.
+// Layer is a limit of your own. It counts over either a window or a period.
 type Layer struct {
 	// The limit of each plan, and under `*` that of every plan with none of its own. Required.
 	Limits map[string]Limit `json:"limits,omitempty"`
 
-	// The length of the window. Required.
+	// The length of a window that slides: in no span of that length does more pass than the limit allows.
 	Window *caddy.Duration `json:"window,omitempty"`
+
+	// `day` or `month` makes the layer a quota, whose count starts afresh at
+	// midnight or with the month, and whose usage is recorded.
+	Period string `json:"period,omitempty"`
+
+	// The IANA zone of the period. Default: that of `daily` or `monthly`, or else UTC.
+	Timezone string `json:"timezone,omitempty"`
+
+	// What a request spends. Of the costs whose matchers hold, the highest applies. Default: 1.
+	Costs []Cost `json:"costs,omitempty"`
+
+	// Statuses, such as "404" or "5xx", after which a request gets back what it spent.
+	Refunds []string `json:"refunds,omitempty"`
+
+	// A header or trailer in which the app's response says what the request really cost. The client never sees it.
+	CostHeader string `json:"cost_header,omitempty"`
 
 	// The requests that the layer covers: those that meet any one set. Default: all.
 	Match caddyhttp.RawMatcherSets `json:"match,omitempty" caddy:"namespace=http.matchers"`
@@ -64,96 +76,20 @@ type Layer struct {
 	// Decides and records, in keys of its own, but refuses nothing.
 	Shadow bool `json:"shadow,omitempty"`
 
-	// The file and line to name if the handler cannot supply a part of the key.
+	// The file and line to name if the key or the limits do not suit the rest of the handler.
 	// The Caddyfile's adapter sets it, and only in a configuration that will not load.
 	KeyLocation string `json:"key_location,omitempty"`
 
-	keyLine caddyfile.Token
+	line, keyLine caddyfile.Token
 }
 
-const maxLayers = 64
+// Cost is what some of a layer's requests spend.
+type Cost struct {
+	// A whole number. A request that costs 0 is never refused.
+	Cost int64 `json:"cost"`
 
-var layerNamePattern = regexp.MustCompile(`^[a-z0-9_-]{1,32}$`)
-
-func checkLayerName(name string) error {
-	if !layerNamePattern.MatchString(name) {
-		return fmt.Errorf("%q is not a layer's name; use up to 32 lower-case letters, digits, dashes and underscores", name)
-	}
-	if slices.Contains(limiter.ReservedLayerNames(), name) {
-		return fmt.Errorf("%q is one of the module's own layers; choose another name", name)
-	}
-	return nil
-}
-
-// validate finds what is wrong with a layer as a whole. The Caddyfile calls it too, to give the line.
-func (l *Layer) validate() error {
-	parts, err := limiter.ParseParts(l.Key)
-	if err != nil {
-		return fmt.Errorf("key: %w", err)
-	}
-	if err := l.checkLimits(); err != nil {
-		return err
-	}
-	counted, _ := setting.ParseStatuses(slices.Concat(l.Count, l.CountAfter)...) // the rule's builder reports any error
-	clearing, _ := setting.ParseStatuses(l.ResetOn...)
-	switch {
-	case len(l.Count) > 0 && len(l.CountAfter) > 0:
-		return errors.New("it has both count and count_after; keep count for passwords, or count_after for scanners")
-	case counted.Overlap(clearing):
-		return errors.New("reset_on has a status that is also counted, so that count would be cleared at once; keep it in one list")
-	case l.Window == nil:
-		return errors.New("it has no window; add one, as in `window 1m`")
-	case (limiter.Key{Parts: parts}).Has(limiter.PartGlobal) && (l.IPv4Prefix != nil || l.IPv6Prefix != nil):
-		return errors.New("a global key has no address; remove ipv4_prefix and ipv6_prefix")
-	}
-	return cmp.Or(setting.CheckSlidingWindow(l.Window), l.Escalate.check(setting.DurationOr(l.Cooldown, 0)))
-}
-
-// checkLimits wants a limit for the plans that exist whatever else is configured.
-func (l *Layer) checkLimits() error {
-	limits, err := mergeLimits(&limiter.OwnLayerModel, l.Limits)
-	if err != nil {
-		return fmt.Errorf("limit: %w", err)
-	}
-	const remedy = "add `limit <n>` for every plan that has no line, where <n> may be unlimited"
-	lacks := func(plan string) bool {
-		_, has := (&layers.Rule{Limits: limits}).Limit(plan)
-		return !has
-	}
-	switch {
-	case len(limits) == 0:
-		return errors.New("it has no limit; add one, as in `limit 100`")
-	case lacks(layers.Anon):
-		return errors.New("anonymous clients have no limit; " + remedy)
-	}
-	for _, plan := range limiter.PresetPlans() {
-		if lacks(plan) {
-			return fmt.Errorf("the plan %q has no limit; %s", plan, remedy)
-		}
-	}
-	return nil
-}
-
-// checkKeySources finds a part of a layer's key that the handler cannot supply.
-func (h *Handler) checkKeySources(l *Layer) error {
-	switch {
-	case slices.Contains(l.Key, string(limiter.PartUser)) && !h.findsUsers():
-		return fmt.Errorf("key user: %w", errNoUsers)
-	case slices.Contains(l.Key, string(limiter.PartAPIKey)) && h.APIKey == nil:
-		return errors.New("key api_key: no key would be known; add an `api_key` block")
-	}
-	return nil
-}
-
-// locateUnsuppliedKeys lets Provision name the line of such a key. The Caddyfile
-// cannot refuse it, since a later line may add the source and none is known to be the last.
-func (h *Handler) locateUnsuppliedKeys() {
-	for _, layer := range h.Layers {
-		layer.KeyLocation = ""
-		if h.checkKeySources(layer) != nil {
-			layer.KeyLocation = fmt.Sprintf("%s:%d", layer.keyLine.File, layer.keyLine.Line)
-		}
-	}
+	// The requests that cost this: those that meet any one set. Default: all that no other cost is for.
+	Match caddyhttp.RawMatcherSets `json:"match,omitempty" caddy:"namespace=http.matchers"`
 }
 
 // readLayer reads one `layer <name> { … }` of a Caddyfile.
@@ -161,7 +97,7 @@ func (h *Handler) readLayer(line setting.Line) (setting.Grammar, error) {
 	if len(line.Args) != 1 {
 		return nil, errors.New("it takes a name and a { } block, as in `layer exports { … }`, with one setting on each line")
 	}
-	name, layer := line.Args[0], new(Layer)
+	name, layer := line.Args[0], &Layer{line: line.Token}
 	switch err := checkLayerName(name); {
 	case err != nil:
 		return nil, err
@@ -187,6 +123,11 @@ func (l *Layer) grammar() setting.Grammar {
 	return setting.Grammar{
 		"limit":       l.readLimit,
 		"window":      setting.Single(&l.Window, setting.ParseSlidingWindow),
+		"period":      setting.Choice(&l.Period, periodChoices),
+		"timezone":    setting.Text(&l.Timezone, setting.Parses(setting.ParseZone)),
+		"cost":        l.readCost,
+		"refund":      statusList(&l.Refunds),
+		"cost_header": setting.Text(&l.CostHeader, setting.CheckFieldName),
 		"match":       setting.Matchers(&l.Match),
 		"skip":        setting.Matchers(&l.Skip),
 		"key":         l.readKey,
@@ -206,7 +147,19 @@ func (l *Layer) readLimit(line setting.Line) (setting.Grammar, error) {
 	if len(line.Args) == 1 {
 		line.Args = []string{layers.AnyPlan, line.Args[0]}
 	}
-	return setting.Pair(&l.Limits, "a number, or a plan and a number", planParser(&limiter.OwnLayerModel), parseLimit)(line)
+	return setting.Pair(&l.Limits, "a number, or a plan and a number", planParser(""), parseLimit)(line)
+}
+
+func (l *Layer) readCost(line setting.Line) (rest setting.Grammar, err error) {
+	if len(line.Args) == 0 || strings.HasPrefix(line.Args[0], "/") {
+		return nil, errors.New("in a layer of your own it takes a number and then any matchers, as in `cost 5 path /v1/search*`")
+	}
+	var cost Cost
+	if cost.Cost, err = setting.ParseCost(line.Args[0]); err == nil && (len(line.Args) > 1 || len(line.Block) > 0) {
+		rest, err = setting.Matchers(&cost.Match)(line.WithoutFirstArg())
+	}
+	l.Costs = append(l.Costs, cost)
+	return rest, err
 }
 
 func (l *Layer) readKey(line setting.Line) (setting.Grammar, error) {

@@ -87,6 +87,10 @@ type Handler struct {
 	// Statuses, such as "404" or "5xx", after which a request gets its quota back.
 	Refunds []string `json:"refunds,omitempty"`
 
+	// A header or trailer in which the app's response says what the request really
+	// spent of `daily` and `monthly`. The client never sees it.
+	CostHeader string `json:"cost_header,omitempty"`
+
 	// Values of X-Internal-Secret with which server-side rendering skips `burst`.
 	InternalSecrets []InternalSecret `json:"internal_secrets,omitempty"`
 

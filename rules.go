@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strconv"
 	"time"
@@ -28,8 +29,8 @@ func (h *Handler) ruleSet(ctx caddy.Context, errs *setting.Errors) *limiter.Rule
 
 	b.addQuota(layers.Daily, h.Daily, quotaPaths, exemptPaths)
 	b.addQuota(layers.Monthly, h.Monthly, quotaPaths, exemptPaths)
-	if len(b.layers) == 0 && (len(h.Costs) > 0 || len(h.Refunds) > 0) {
-		errs.Check("cost, refund", errors.New("they concern quotas, and none is on; add `daily` or `monthly`"))
+	if len(b.layers) == 0 && (len(h.Costs) > 0 || len(h.Refunds) > 0 || h.CostHeader != "") {
+		errs.Check("cost, refund, cost_header", errors.New("they concern quotas, and none is on; add `daily` or `monthly`, or move them into a `layer`"))
 	}
 	b.addBurst(h.Burst, burstPaths)
 	b.addAuth(h.Auth, authPaths)
@@ -81,12 +82,12 @@ func (b *ruleBuilder) addQuota(name layers.Layer, q *Quota, paths, exempt layers
 		return
 	}
 	b.needUsers(string(name))
-	zone := cmp.Or(q.Timezone, orZero(b.h.Daily).Timezone, setting.DefaultZone)
-	layer := b.add(&layers.Rule{
+	b.add(&layers.Rule{
 		Layer: name, Prefixes: paths, Exempt: exempt, Costs: b.costs(),
-		Zone: setting.Read(b.errs, string(name)+": timezone", zone, setting.ParseZone),
-	}, &Layer{Key: byUser, Limits: q.Limits, Skip: q.Skip, Message: q.Message, Shadow: q.Shadow})
-	layer.Refund = b.statuses("refund", b.h.Refunds)
+	}, &Layer{
+		Key: byUser, Limits: q.Limits, Timezone: cmp.Or(q.Timezone, orZero(b.h.Daily).Timezone, setting.DefaultZone),
+		Refunds: b.h.Refunds, CostHeader: b.h.CostHeader, Skip: q.Skip, Message: q.Message, Shadow: q.Shadow,
+	})
 }
 
 func (b *ruleBuilder) addBurst(s *Burst, paths layers.Prefixes) {
@@ -124,13 +125,18 @@ func (b *ruleBuilder) addOwn(name string, s *Layer) {
 	label := "layer " + name
 	b.errs.Check("layers", checkLayerName(name))
 	b.errs.Check(label, s.validate())
-	layer := b.add(&layers.Rule{Layer: layers.Layer(name), CustomModel: &limiter.OwnLayerModel}, s)
+	rule := &layers.Rule{Layer: layers.Layer(name), CustomModel: limiter.OwnModel(s.Period)}
+	if s.Period != "" && len(b.layers) > 0 && !b.layers[0].Own && b.layers[0].Model().Quota {
+		rule.Zone = b.layers[0].Zone // that of daily or else monthly
+	}
+	layer := b.add(rule, s)
 	layer.Own, layer.Match = true, b.matchers(label+": match", s.Match)
+	b.addPrices(layer, label, s.Costs)
 	layer.ResetOn = b.statuses(label+": reset_on", s.ResetOn)
 	if len(s.CountAfter) > 0 {
 		layer.Count, layer.ChargesLater = b.statuses(label+": count_after", s.CountAfter), true
 	}
-	err := b.h.checkKeySources(s)
+	_, err := b.h.checkLayerFits(s)
 	if err != nil && s.KeyLocation != "" {
 		err = fmt.Errorf("%w, at %s", err, s.KeyLocation)
 	}
@@ -142,9 +148,10 @@ func (b *ruleBuilder) addOwn(name string, s *Layer) {
 func (b *ruleBuilder) add(rule *layers.Rule, s *Layer) *limiter.HandlerLayer {
 	check := func(name string, err error) { b.errs.Check(string(rule.Layer)+": "+name, err) }
 	layer := &limiter.HandlerLayer{Rule: rule, Skip: b.matchers(string(rule.Layer)+": skip", s.Skip)}
-	var err error
-	rule.Limits, err = mergeLimits(rule.Model(), s.Limits)
-	check("limit", err)
+	check("limit", b.setLimits(rule, s.Limits))
+	if s.Timezone != "" {
+		rule.Zone = setting.Read(b.errs, string(rule.Layer)+": timezone", s.Timezone, setting.ParseZone)
+	}
 	rule.Zone = cmp.Or(rule.Zone, time.UTC)
 	rule.Message = cmp.Or(s.Message, rule.Model().DefaultMessage)
 	rule.Shadow = s.Shadow || b.h.Shadow
@@ -161,11 +168,37 @@ func (b *ruleBuilder) add(rule *layers.Rule, s *Layer) *limiter.HandlerLayer {
 	layer.Key.IPv4Bits, layer.Key.IPv6Bits = orZero(s.IPv4Prefix), orZero(s.IPv6Prefix)
 
 	layer.Count = b.statuses(string(rule.Layer)+": count", s.Count)
-	if len(layer.Count) > 0 {
-		rule.StaysCounted = layer.Count.Contain
+	layer.Refund = b.statuses(string(rule.Layer)+": refund", s.Refunds)
+	check("cost_header", checkCostHeader(s.CostHeader))
+	layer.CostHeader = http.CanonicalHeaderKey(s.CostHeader)
+	if len(layer.Count) > 0 || rule.CustomModel != nil && (len(layer.Refund) > 0 || layer.CostHeader != "") {
+		rule.StaysCounted = layer.StaysCounted
 	}
+	calendar := rule.Model().Calendar
+	rule.FollowsBillingDay = calendar != nil && calendar.Unit == "month" && layer.CountsUsers() && orZero(b.h.Plans).BillingDayQuery != ""
 	b.layers = append(b.layers, layer)
 	return layer
+}
+
+// checkCostHeader refuses the headers that a response cannot do without.
+func checkCostHeader(name string) error {
+	if slices.Contains([]string{"Content-Length", "Content-Type", "Transfer-Encoding", "Trailer"}, http.CanonicalHeaderKey(name)) {
+		return fmt.Errorf("the header is kept from the client, who needs %s; have the app send one of its own", name)
+	}
+	return setting.CheckFieldName(name)
+}
+
+func (b *ruleBuilder) addPrices(layer *limiter.HandlerLayer, label string, costs []Cost) {
+	layer.BaseCost = 1
+	for _, c := range costs {
+		cost := setting.Read(b.errs, label+": cost", strconv.FormatInt(c.Cost, 10), setting.ParseCost)
+		if len(c.Match) == 0 {
+			layer.BaseCost = cost
+		} else {
+			layer.Prices = append(layer.Prices, limiter.Price{Cost: cost, Match: b.matchers(label+": cost", c.Match)})
+		}
+	}
+	slices.SortStableFunc(layer.Prices, func(a, b limiter.Price) int { return cmp.Compare(b.Cost, a.Cost) })
 }
 
 // check accepts nil, which turns escalation off.
@@ -232,32 +265,45 @@ func (b *ruleBuilder) internalSecrets() (secrets []limiter.InternalSecret) {
 	return secrets
 }
 
-// planParser returns the reader of the plans that a layer may limit.
-func planParser(model *layers.Model) func(string) (string, error) {
+// planParser returns the reader of the plans that a layer may limit. For a layer of the operator's own, the name may be empty.
+func planParser(layer layers.Layer) func(string) (string, error) {
 	return func(text string) (string, error) {
 		switch {
-		case model.Quota:
+		case layer.IsQuota():
 			return setting.ParseUserPlan(text)
-		case model.Sliding && text == layers.AnyPlan:
+		case text == layers.AnyPlan && !slices.Contains(layers.BuiltIn(), layer):
 			return text, nil
 		}
 		return setting.ParsePlan(text)
 	}
 }
 
-// mergeLimits adds the given limits to the model's defaults, or overrides them.
-func mergeLimits(model *layers.Model, given map[string]Limit) (map[string]int64, error) {
-	limits, seen := map[string]int64{}, map[string]bool{}
-	maps.Copy(limits, model.DefaultLimits)
+func parseLimits(layer layers.Layer, given map[string]Limit) (map[string]int64, error) {
+	limits := map[string]int64{}
 	for name, limit := range given {
-		plan, err := planParser(model)(name)
+		plan, err := planParser(layer)(name)
 		if err != nil {
 			return limits, err
 		}
-		if seen[plan] {
+		if _, twice := limits[plan]; twice {
 			return limits, fmt.Errorf("the plan %q is given twice; keep one", plan)
 		}
-		limits[plan], seen[plan] = int64(limit), true
+		limits[plan] = int64(limit)
 	}
 	return limits, nil
+}
+
+// setLimits gives a rule these limits, and its model's defaults for the other plans that exist.
+func (b *ruleBuilder) setLimits(rule *layers.Rule, given map[string]Limit) (err error) {
+	plans := orZero(b.h.Plans)
+	rule.Limits, err = parseLimits(rule.Layer, given)
+	for _, plan := range slices.Sorted(maps.Keys(rule.Limits)) {
+		err = cmp.Or(err, plans.checkExists(plan))
+	}
+	for plan, limit := range rule.Model().DefaultLimits {
+		if _, isGiven := rule.Limits[plan]; !isGiven && plans.checkExists(plan) == nil {
+			rule.Limits[plan] = limit
+		}
+	}
+	return err
 }

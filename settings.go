@@ -3,9 +3,11 @@ package cnpjratelimit
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/redisurl"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/respond"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/setting"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
 
@@ -152,18 +155,50 @@ func checkParamName(name string) error {
 
 func (s *Plans) resolve(errs *setting.Errors) subject.PlanOptions {
 	opts := subject.PlanOptions{
-		Users:    map[string]string{},
-		Query:    s.Query,
-		Claim:    s.Claim,
-		Default:  setting.Read(errs, "plans: default", cmp.Or(s.Default, defaultPlan), setting.ParseUserPlan),
-		CacheTTL: setting.DurationOr(s.CacheTTL, defaultPlanCacheTTL),
+		Users:           map[string]string{},
+		Query:           s.Query,
+		BillingDayQuery: s.BillingDayQuery,
+		Claim:           s.Claim,
+		Default:         setting.Read(errs, "plans: default", s.defaultPlan(), setting.ParseUserPlan),
+		CacheTTL:        setting.DurationOr(s.CacheTTL, defaultPlanCacheTTL),
 	}
 	for user, plan := range s.Users {
 		opts.Users[setting.Read(errs, "plans: user", user, setting.ResolveRequired)] = setting.Read(errs, "plans: user", plan, setting.ParseUserPlan)
 	}
+	for _, text := range s.Names {
+		name := setting.Read(errs, "plans: names", text, setting.ParseUserPlan)
+		if slices.Contains(opts.Names, name) {
+			errs.Check("plans: names", fmt.Errorf("the plan %q is given twice; keep one", name))
+		}
+		opts.Names = append(opts.Names, name)
+	}
+	errs.Check("plans: default", s.checkExists(opts.Default))
+	for _, plan := range opts.Users {
+		errs.Check("plans: user", s.checkExists(plan))
+	}
+	if s.BillingDayQuery != "" && s.Query == "" {
+		errs.Check("plans: billing_day_query", errors.New("the day is read whenever the plan is, so add a `query` for that"))
+	}
+	errs.Check("plans: billing_day_query", setting.CheckQuery(s.BillingDayQuery))
 	errs.Check("plans: query", setting.CheckQuery(s.Query))
 	errs.Check("plans: cache_ttl", setting.CheckDuration(s.CacheTTL, true))
 	return opts
+}
+
+func (s *Plans) defaultPlan() string {
+	if len(s.Names) > 0 {
+		return cmp.Or(s.Default, s.Names[0])
+	}
+	return cmp.Or(s.Default, defaultPlan)
+}
+
+// checkExists accepts any plan unless `names` is given.
+func (s *Plans) checkExists(plan string) error {
+	isIt := func(name string) bool { return strings.EqualFold(strings.TrimSpace(name), plan) }
+	if len(s.Names) == 0 || plan == layers.Anon || plan == layers.AnyPlan || slices.ContainsFunc(s.Names, isIt) {
+		return nil
+	}
+	return fmt.Errorf("the plan %q does not exist; add it to `names` in `plans`, or choose from %s", plan, strings.Join(s.Names, ", "))
 }
 
 func (r *Response) resolve(errs *setting.Errors) respond.Options {

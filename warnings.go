@@ -1,7 +1,6 @@
 package cnpjratelimit
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/url"
@@ -10,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/matcher"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
@@ -52,7 +52,11 @@ func (b *ruleBuilder) warnOfInheritedExemptions() {
 
 // warnOfUnlimitedDefaultPlan leaves out `daily` and `monthly` where either limits the plan, since they cover the same paths.
 func (b *ruleBuilder) warnOfUnlimitedDefaultPlan() {
-	plan := strings.ToLower(cmp.Or(orZero(b.h.Plans).Default, defaultPlan))
+	plans := orZero(b.h.Plans)
+	if len(plans.Names) > 0 { // the operator has then chosen the default plan
+		return
+	}
+	plan := strings.ToLower(plans.defaultPlan())
 	limits := func(layer *limiter.HandlerLayer, plan string) bool {
 		limit, _ := layer.Limit(plan)
 		return layer.Model().Quota && limit != layers.Unlimited
@@ -64,13 +68,13 @@ func (b *ruleBuilder) warnOfUnlimitedDefaultPlan() {
 		})
 		if limitsOthers && !limits(layer, plan) && (layer.Own || !builtInLimitsIt) {
 			b.warn("%s: a user with no plan is %s, which is unlimited here while other plans are not; "+
-				"add `limit %[2]s <n>`, or name another `default` in `plans`", layer.Layer, plan)
+				"add `limit %[2]s <n>`, or list your own plans with `names` in `plans`", layer.Layer, plan)
 		}
 	}
 }
 
 func (b *ruleBuilder) warnOfBufferedBody(layer *limiter.HandlerLayer) {
-	if body := "http.request.body"; layer.Match.Mention(body) || layer.Skip.Mention(body) {
+	if body := "http.request.body"; slices.ContainsFunc(layer.Matchers(), func(sets matcher.Sets) bool { return sets.Mention(body) }) {
 		b.warn("%s: a matcher reads {http.request.body}, so Caddy holds each request's whole body in memory, however large; "+
 			"match on something else, and use `key body <field>` to count by a field", layer.Layer)
 	}
@@ -87,7 +91,7 @@ func (b *ruleBuilder) warnOfMissingPlans() {
 	}
 	// With Redis, the app may write uplan:{id} itself.
 	if plans.Claim == "" && b.h.Redis == nil && b.h.findsUsers() {
-		b.warnOfLimitsBeyond(cmp.Or(plans.Default, defaultPlan))
+		b.warnOfLimitsBeyond(plans.defaultPlan())
 	}
 }
 
@@ -138,7 +142,7 @@ func (b *ruleBuilder) warnOfOwnLayer(layer *limiter.HandlerLayer) {
 		b.warn("layer %s: with a cooldown on this key, anyone can keep others locked out; remove `cooldown`, or key the layer by `ip` too",
 			layer.Layer)
 	}
-	if len(layer.Count) > 0 && !layer.ChargesLater && len(layer.Match) == 0 {
+	if len(layer.Count) > 0 && !layer.ChargesLater && len(layer.Match) == 0 && !layer.Model().Quota {
 		b.warn("layer %s: with `count`, every request counts until it is answered, so a page that loads many files at once is refused; "+
 			"use `count_after`, or add a `match`", layer.Layer)
 	}

@@ -112,7 +112,8 @@ func TestOpenAPIHasEveryParameter(t *testing.T) {
 func TestAnswersMatchOpenAPI(t *testing.T) {
 	t.Parallel()
 	r, bare, all := withHistory(t), withoutHistory(t), operations(t)
-	needsHistory := []string{"listEvents", "exportEvents", "listTop", "whatIf", "eraseUser", "listUsage", "exportUsage", "listOverrides", "addOverride", "endOverride"}
+	needsHistory := []string{"listEvents", "exportEvents", "listTop", "whatIf", "eraseUser", "listUsage", "exportUsage", "listOverrides", "addOverride", "endOverride",
+		"charge", "restore"}
 
 	r.user("42").Passes(account, 1)
 	r.at("192.0.2.7").Passes(lookup, 1)

@@ -174,8 +174,11 @@ func (r *request) sendUsage(c client, s live.Standing) error {
 	for _, found := range distinct(s.Counters) {
 		counter := counterAnswer{RefusedCost: found.RefusedCost, Counter: Counter{
 			Layer: found.Layer, Plan: found.Plan, Used: found.Used, Limit: found.Limit,
-			ResetAt: r.resetTime(found), Refused: found.Refused, Shadow: found.Shadow,
+			PeriodStart: found.PeriodStart, ResetAt: r.resetTime(found), Refused: found.Refused, Shadow: found.Shadow,
 		}}
+		if !found.PeriodStart.IsZero() { // a quota's records have the dates of its own zone
+			counter.ResetAt = found.ResetAt
+		}
 		if found.Owner.Network != c.name() {
 			counter.IP = found.Owner.Network
 		}

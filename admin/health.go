@@ -29,6 +29,7 @@ type healthReport struct {
 
 	Lookups   *serverReport          `json:"lookups,omitempty"`
 	Overrides *serverReport          `json:"overrides,omitempty"`
+	DataLost  bool                   `json:"data_lost,omitzero"`
 	Warnings  []string               `json:"warnings"`
 	Handlers  []live.HandlerActivity `json:"handlers"`
 }
@@ -64,6 +65,7 @@ func (r *request) health() healthReport {
 	}
 	diagnosis := r.live.Diagnose()
 	report.Warnings, report.Handlers = r.live.Warnings(), diagnosis.Handlers
+	report.DataLost, report.OK = diagnosis.DataLost, report.OK && !diagnosis.DataLost
 	if diagnosis.HasLookups {
 		report.Lookups = new(Server{"postgres", diagnosis.LookupFault}.report())
 		report.OK = report.OK && report.Lookups.OK

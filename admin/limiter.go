@@ -64,6 +64,8 @@ type Counter struct {
 	Plan  string `json:"plan,omitempty"`
 	Used  int64  `json:"used"`
 	Limit int64  `json:"limit"`
+	// PeriodStart is when a quota's count began.
+	PeriodStart time.Time `json:"period_start,omitzero"`
 	// ResetAt is when the count resets, or the refusal ends.
 	ResetAt time.Time `json:"reset_at"`
 	// Refused says that the next request would be refused.

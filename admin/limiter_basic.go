@@ -41,8 +41,12 @@ func (basicLimiter) Layers() []live.LayerSummary                  { return nil }
 func (basicLimiter) CachedPlan(time.Time, string) (string, error) { return "", nil }
 func (basicLimiter) Forget(string)                                {}
 func (basicLimiter) Overrides() *overrides.Table                  { return nil }
-func (basicLimiter) Ready() bool                                  { return true }
-func (basicLimiter) Warnings() []string                           { return []string{} }
+func (basicLimiter) Billing() live.Billing                        { return nil }
+func (basicLimiter) PeriodEnd(time.Time, string, string) (time.Time, error) {
+	return time.Time{}, errNoHistory
+}
+func (basicLimiter) Ready() bool        { return true }
+func (basicLimiter) Warnings() []string { return []string{} }
 
 func (basicLimiter) Diagnose() live.Diagnosis {
 	return live.Diagnosis{Handlers: []live.HandlerActivity{}}

@@ -252,6 +252,55 @@ paths:
         "204": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /api/charges:
+    post:
+      operationId: charge
+      summary: Add to a user's counts and recorded usage, exactly once
+      description: >-
+        After a 503, send the same charge again, to any instance. A reference that this user had within 24 hours adds
+        nothing, and with another amount or other layers it is a 409.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [user_id, layers, amount, reference]
+              properties:
+                user_id: {type: string, maxLength: 256}
+                layers: {type: array, minItems: 1, items: {type: string}, description: Layers that are counted by the user alone.}
+                amount: {type: integer, format: int64, minimum: 0, maximum: 1000000000, description: It is added even past the limit.}
+                reference: {type: string, maxLength: 256, description: "Your own name for this charge, such as the request's id."}
+            example: {user_id: "42", layers: [daily], amount: 17, reference: chat-8f3a}
+      responses:
+        "200": {$ref: "#/components/responses/Usage"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /api/restore:
+    post:
+      operationId: restore
+      summary: Raise each user's quotas to what is recorded for their current period
+      description: It lowers no count, may be repeated, and ends the alarm that Redis has lost its data.
+      responses:
+        "200":
+          description: Done.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [raised]
+                properties:
+                  raised: {type: integer, format: int64, description: How many counters were lower than their records.}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: dismissLoss
+      summary: End that alarm, and restore nothing
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /api/counters/lookup:
     post:
       operationId: lookUpCounter
@@ -466,6 +515,7 @@ components:
         plan: {type: string, description: Absent where the layer counts all plans together.}
         used: {type: integer, format: int64}
         limit: {type: integer, format: int64}
+        period_start: {type: string, format: date-time, description: "When a quota's count began. It and `reset_at` are then in the quota's zone."}
         reset_at: {type: string, format: date-time, description: "When the count starts afresh, or the refusal ends."}
         refused: {type: boolean, description: Whether the layer would refuse the next request.}
         shadow: {type: boolean, description: Whether the layer only records its verdict.}
@@ -507,7 +557,8 @@ components:
       additionalProperties: false
       required: [ok, limiter, store, sink, events, timezone, limits, limits_differ, warnings, handlers]
       properties:
-        ok: {type: boolean, description: "Whether the store, the sink, the lookups and the overrides all work. Warnings do not change it."}
+        ok: {type: boolean, description: "Whether the store, the sink, the lookups and the overrides all work, and no data is lost. Other warnings do not change it."}
+        data_lost: {type: boolean, description: "Present from when Redis is found to have lost its data, until that is restored or dismissed."}
         limiter: {type: string}
         store: {$ref: "#/components/schemas/Server"}
         sink: {$ref: "#/components/schemas/Server"}

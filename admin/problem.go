@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
 )
 
 // problem is an error to show to the operator, with its HTTP status.
@@ -43,6 +44,8 @@ func problemOf(err error) *problem {
 		return nil
 	case ok:
 		return known
+	case errors.As(err, new(live.StoreError)):
+		return problemOf(storeProblem(err))
 	case errors.Is(err, events.ErrCursor):
 		return badParameter("cursor", err.Error())
 	case errors.Is(err, events.ErrSlow):

@@ -74,3 +74,38 @@ func (d *Decision) Undo(now time.Time) error {
 func (d *Decision) Refund(now time.Time) error {
 	return d.GiveBack(now, func(rule *Rule) bool { return rule.Model().Quota })
 }
+
+// receiptLife outlasts the day in which a charge may be tried again.
+const receiptLife = 25 * time.Hour
+
+// receiptRule counts a charge's id. Its limit of 1 refuses a repeat, and a refusal charges nothing.
+var receiptRule = &Rule{CustomModel: &Model{Quota: true}}
+
+// ChargeOnce adds the cost of each match to the user's counter, even past the limit, in the
+// periods of chargedAt. It does nothing if it has been called with this id within a day.
+func (s *Store) ChargeOnce(now, chargedAt time.Time, req Request, id string) error {
+	checks := s.keys.checks(chargedAt, req)
+	for i := range checks {
+		c := &checks[i]
+		c.amount, c.countOnly, c.lock, c.strikes = c.Cost, true, "", ""
+	}
+	user := s.keys.user(req.User)
+	return s.runChecks(now, actDecide, append(checks, check{
+		Match: &Match{Rule: receiptRule, KeyHasUser: true}, counter: s.keys.prefix + "rl:charge:" + user.name + ":" + id,
+		slot: user.slot, byUser: true, limit: 1, amount: 1, ttl: receiptLife,
+	}))
+}
+
+// Raise brings the count of each match up to its cost, lowers none, and returns how many it raised.
+func (s *Store) Raise(now time.Time, req Request) (raised int, err error) {
+	checks := s.keys.checks(now, req)
+	if err := s.runChecks(now, actRaise, checks); err != nil {
+		return 0, err
+	}
+	for _, c := range checks {
+		if c.used < c.amount {
+			raised++
+		}
+	}
+	return raised, nil
+}

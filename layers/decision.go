@@ -15,6 +15,16 @@ type Status struct {
 	// ResetAt is when the count starts afresh, or the refusal ends.
 	ResetAt time.Time
 	Refused bool
+
+	period *period
+}
+
+// PeriodStart is when a calendar's count began. It is zero for other layers.
+func (s Status) PeriodStart() time.Time {
+	if s.period == nil {
+		return time.Time{}
+	}
+	return s.period.start
 }
 
 func newStatus(m Match) Status {
@@ -46,7 +56,7 @@ func (s Status) Outranks(other Status) bool {
 
 func (c *check) status(now time.Time) Status {
 	s := newStatus(*c.Match)
-	s.Limit, s.Used, s.Refused = c.limit, c.used, c.refused
+	s.Limit, s.Used, s.Refused, s.period = c.limit, c.used, c.refused, c.period
 	wait := c.timeLeft
 	if c.lockLeft > 0 {
 		s.Used = max(c.used, c.limit)

@@ -21,6 +21,12 @@ type keyOwner struct {
 
 func (k keyspace) plan(user string) string { return k.prefix + "uplan:" + user }
 
+const billingDayRoot = "rl:billing-day:"
+
+func (k keyspace) billingDay(user string) string {
+	return k.prefix + billingDayRoot + k.user(user).name
+}
+
 func (k keyspace) user(id string) keyOwner {
 	if k.cluster {
 		return userInCluster(id, k.plan(id))
@@ -61,9 +67,13 @@ func (w *keyWriter) key(parts ...string) string {
 	return w.text.String()[start:]
 }
 
-// planTransaction reads a user's cached plan, and has no checks yet.
-func (w *keyWriter) planTransaction(user string) transaction {
-	return transaction{planKey: w.key("uplan:", user), planSlot: w.user(user).slot}
+// planTransaction reads a user's cached plan, and perhaps their billing day. It has no checks yet.
+func (w *keyWriter) planTransaction(user string, withDay bool) transaction {
+	tx := transaction{planKey: w.key("uplan:", user), planSlot: w.user(user).slot}
+	if withDay {
+		tx.dayKey = w.key(billingDayRoot, w.user(user).name)
+	}
+	return tx
 }
 
 func (w *keyWriter) appendChecks(checks []check, now time.Time, req *Request) []check {
@@ -76,7 +86,7 @@ func (w *keyWriter) appendChecks(checks []check, now time.Time, req *Request) []
 		limit, _ := match.LimitInForce(req.planIn(match.Rule))
 		checks = append(checks, check{
 			Match: match, position: int16(i), byUser: req.countsByUser(match), limit: limit, amount: match.Cost,
-			countOnly: req.PlanUnsure && match.Model().Quota && !match.Override.IsSet, startsNoLock: req.UserUnsure,
+			countOnly: req.spares(match), startsNoLock: req.UserUnsure,
 		})
 		c := &checks[len(checks)-1]
 		if c.ChargesLater {
@@ -101,13 +111,17 @@ func (w *keyWriter) setKeys(now time.Time, c *check, req *Request) {
 	}
 	c.slot = who.slot
 	separator := ":"
-	if c.byUser && !model.Quota {
+	if c.byUser && (!model.Quota || c.CustomModel != nil) {
 		separator = ":u:" // these layers have addresses' keys too
 	}
 
 	if calendar := model.Calendar; calendar != nil {
-		c.period = c.periodAt(now, calendar.layout)
-		c.counter = w.key(root, calendar.keyName, separator, who.name, ":", c.period.date)
+		kind, name := calendar.keyName, ""
+		if c.CustomModel != nil {
+			kind, name = "quota:@", string(c.Layer)
+		}
+		c.period = c.periodAt(now, req.BillingDay)
+		c.counter = w.key(root, kind, name, separator, who.name, ":", c.period.date)
 		c.ttl = max(calendar.minTTL, c.period.end.Sub(now))
 		return
 	}
@@ -122,7 +136,7 @@ func (w *keyWriter) setKeys(now time.Time, c *check, req *Request) {
 	} else {
 		c.counter = key("cnt:")
 	}
-	if c.Cooldown > 0 {
+	if c.Cooldown > 0 && c.Cost > 0 {
 		c.lock = key("lock:")
 		if c.Escalation > 0 {
 			c.strikes = key("strikes:")

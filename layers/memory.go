@@ -9,7 +9,7 @@ const (
 	maxIPCounters   = 1_000_000
 	maxUserCounters = 2_000_000
 	maxWindows      = 1_000_000
-	maxCachedPlans  = 1_000_000
+	maxCachedPlans  = 2_000_000 // with their billing days
 )
 
 // NewMemory returns a store that lives in this process.
@@ -20,19 +20,25 @@ func NewMemory() *Store { return &Store{backend: newMemory()} }
 type memory struct {
 	mu            sync.Mutex
 	users, others counters
-	plans         *table[string]
+	// ofUsersKeys has the quotas whose key is a user's, but not the user alone. One user may make up many.
+	ofUsersKeys counters
+	plans       *table[string]
 }
 
 func newMemory() *memory {
 	return &memory{
-		others: newCounters(maxIPCounters),
-		users:  newCounters(maxUserCounters),
-		plans:  newTable[string](maxCachedPlans),
+		others:      newCounters(maxIPCounters),
+		users:       newCounters(maxUserCounters),
+		ofUsersKeys: newCounters(maxUserCounters),
+		plans:       newTable[string](maxCachedPlans),
 	}
 }
 
 func (m *memory) countersOf(c *check) counters {
-	if c.byUser {
+	switch {
+	case c.KeyHasUser && c.Model().Quota:
+		return m.ofUsersKeys
+	case c.byUser:
 		return m.users
 	}
 	return m.others
@@ -44,7 +50,10 @@ func (m *memory) run(now time.Time, act action, transactions []transaction) erro
 	for i := range transactions {
 		tx := &transactions[i]
 		if tx.planKey != "" {
-			tx.found, _ = m.plans.get(now, tx.planKey)
+			tx.found.Plan, _ = m.plans.get(now, tx.planKey)
+		}
+		if tx.dayKey != "" {
+			tx.found.BillingDay, _ = m.plans.get(now, tx.dayKey)
 		}
 		if !tx.ran() {
 			continue
@@ -72,6 +81,8 @@ func (m *memory) act(now time.Time, act action, c *check) {
 		cs.adjust(now, c)
 	case actReset:
 		cs.reset(c)
+	case actRaise:
+		cs.raise(now, c)
 	}
 	c.refused = c.lockLeft > 0 || c.overLimit()
 }

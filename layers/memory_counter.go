@@ -91,6 +91,14 @@ func (cs counters) adjust(now time.Time, c *check) {
 	cs.read(now, c)
 }
 
+func (cs counters) raise(now time.Time, c *check) {
+	if cs.read(now, c); c.used < c.amount {
+		missing := *c
+		missing.amount -= c.used
+		cs.charge(now, &missing)
+	}
+}
+
 func (cs counters) giveBack(now time.Time, c *check) {
 	if !c.sliding {
 		if used, left := cs.counts.get(now, c.counter); used > 0 {

@@ -4,8 +4,8 @@ import "time"
 
 // Model says how a layer counts. A [Rule] adds the paths and the numbers.
 type Model struct {
-	// Quota marks an allowance that a signed-in user spends. It counts no
-	// anonymous client, costs and refunds apply to it, and the headers prefer it.
+	// Quota marks an allowance that is spent. It is the user's unless a match has
+	// a Key. It refuses no guessed plan, and the headers prefer it.
 	Quota bool
 	// Calendar ties counters to periods of the clock. Without one, a counter
 	// lasts for the rule's Window from its first request.

@@ -24,13 +24,17 @@ type Match struct {
 	// Cost is what the request spends of the limit.
 	Cost int64
 	// Key, if set, stands in place of the client's address or id: a network, or a hash of other values.
-	Key      string
-	Override Override
+	Key string
+	// KeyHasUser says that Key stands for values that include a user or their API key.
+	KeyHasUser bool
+	Override   Override
 }
 
 // Override is a limit that one client has in place of its plan's.
 type Override struct {
 	Limit int64
+	// Extra is added to whichever limit applies, set or not.
+	Extra int64
 	IsSet bool
 	// OwnCounter counts a user by id, whatever the layer counts others by.
 	OwnCounter bool
@@ -38,10 +42,14 @@ type Override struct {
 
 // LimitInForce is [Rule.Limit], unless the client has an override.
 func (m *Match) LimitInForce(plan string) (int64, bool) {
-	if m.Override.IsSet {
-		return m.Override.Limit, true
+	limit, hasLimit := m.Override.Limit, true
+	if !m.Override.IsSet {
+		limit, hasLimit = m.Limit(plan)
 	}
-	return m.Limit(plan)
+	if limit != Unlimited {
+		limit = min(limit+m.Override.Extra, MaxLimit)
+	}
+	return limit, hasLimit
 }
 
 // Match returns the rules whose prefixes cover a path.

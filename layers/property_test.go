@@ -134,7 +134,7 @@ func TestDuplicatesFareAsIfOneAfterAnother(t *testing.T) {
 			expected, earlier := rapid.SampledFrom([]string{"", "", "pro"}).Draw(t, "expected"), enforcement(rapid.IntRange(0, 2).Draw(t, "earlier"))
 			newTransactions := func() []transaction {
 				req := Request{Matches: policy.Match(decoded(path)), User: who.user, IP: who.ip, Plan: who.plan}
-				return []transaction{{planKey: "uplan:1", expected: expected, earlier: earlier, checks: keyspace{}.checks(noon, req)}}
+				return []transaction{{planKey: "uplan:1", expected: Cached{Plan: expected}, earlier: earlier, checks: keyspace{}.checks(noon, req)}}
 			}
 			if len(newTransactions()[0].checks) == 0 {
 				continue // the store sends no such transaction

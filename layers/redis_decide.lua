@@ -5,14 +5,14 @@
 -- keys: its action, its plan and its checks' numbers. Most transactions of a batch
 -- share a few shapes, and each is sent once. Identical requests share one transaction.
 --
--- A transaction whose plan key holds another plan than expected is answered with a list
--- of that plan. Any other is answered with runs of requests that have the same outcome. A run
+-- A transaction that finds another plan or billing day than it expects is answered with a
+-- list of those two. Any other is answered with runs of requests that have the same outcome. A run
 -- is its size and then, for each check, the numbers that report() gives.
 --
 -- A check, c, has its shape's numbers (see read_shape) and its keys: counter, lock and
 -- strikes. An action fills in used, left and lock_left. Times are in milliseconds.
 
-local DECIDE, READ, ADJUST, RESET = 0, 1, 2, 3
+local DECIDE, READ, ADJUST, RESET, RAISE = 0, 1, 2, 3, 4
 local LARGEST = 4e15
 local STRIKE_MEMORY = 10 * 60 * 1000
 local call, find, format, sub, type, KEYS = redis.call, string.find, string.format, string.sub, type, KEYS
@@ -256,6 +256,13 @@ actions[RESET] = function(c)
   c.used, c.left, c.lock_left = 0, 0, 0
 end
 
+actions[RAISE] = function(c)
+  read(c)
+  if c.used < c.amount then
+    c.kind.add(c, c.amount - c.used)
+  end
+end
+
 -- Input
 
 local KINDS = { [0] = plain, calendar, sliding }
@@ -264,29 +271,27 @@ local packed, position, keys_taken, shapes = ARGV[1], 1, 0, {}
 -- Transactions of one shape take turns to use its checks, since making tables is slow.
 local function read_shape()
   local shape, check_count = {}, nil
-  shape.action, shape.earlier_refusal, shape.has_plan_key, shape.expected_plan, check_count, position =
-    unpack_struct('<BBBI4c0B', packed, position)
+  shape.action, shape.earlier_refusal, shape.cache_keys, shape.expected_plan, shape.expected_day, check_count, position =
+    unpack_struct('<BBBI4c0I4c0B', packed, position)
   for i = 1, check_count do
     local c, kind = { now = 0 }, nil
-    kind, c.enforcement, c.may_lock, c.limit, c.amount, c.ttl, c.longest_count, c.charged_at,
-      c.cooldown, c.escalation, c.max_cooldown, c.longest_lock, position = unpack_struct('<BBBddddddddd', packed, position)
+    kind, c.enforcement, c.has_lock, c.may_lock, c.limit, c.amount, c.ttl, c.longest_count, c.charged_at,
+      c.cooldown, c.escalation, c.max_cooldown, c.longest_lock, position = unpack_struct('<BBBBddddddddd', packed, position)
     c.kind, shape[i] = KINDS[kind], c
   end
   return shape
 end
 
--- Gives the shape's checks the keys of the next transaction, and returns what its plan key holds.
+-- Gives the shape's checks the keys of the next transaction, and returns its cached plan and billing day.
 local function take_keys(shape)
-  local at, plan = keys_taken, ''
-  if shape.has_plan_key == 1 then
-    at = at + 1
-    plan = values[KEYS[at]] or ''
-  end
+  local plan = shape.cache_keys > 0 and values[KEYS[keys_taken + 1]] or ''
+  local day = shape.cache_keys > 1 and values[KEYS[keys_taken + 2]] or ''
+  local at = keys_taken + shape.cache_keys
   for i = 1, #shape do
     local c = shape[i]
     at = at + 1
     c.counter = KEYS[at]
-    if c.cooldown > 0 then
+    if c.has_lock == 1 then
       at = at + 1
       c.lock = KEYS[at]
       if c.escalation > 0 then
@@ -296,7 +301,7 @@ local function take_keys(shape)
     end
   end
   keys_taken = at
-  return plan
+  return plan, day
 end
 
 -- Transactions
@@ -365,14 +370,14 @@ while position <= #packed do
   local shape = shapes[shape_number] or read_shape()
   shapes[shape_number] = shape
 
-  local plan = take_keys(shape)
-  if plan == shape.expected_plan then
+  local plan, day = take_keys(shape)
+  if plan == shape.expected_plan and day == shape.expected_day then
     while requests > 0 do
       requests = requests - answer_run(shape, requests)
     end
   else
     size = size + 1
-    reply[size] = { plan }
+    reply[size] = { plan, day }
   end
 end
 

@@ -103,7 +103,7 @@ func groupScripts(batch []*call) (runs []scriptRun) {
 
 func (c *call) maxKeys() (keys int) {
 	for i := range c.transactions {
-		keys += 1 + 3*len(c.transactions[i].checks)
+		keys += 2 + 3*len(c.transactions[i].checks)
 	}
 	return keys
 }
@@ -131,7 +131,7 @@ func mergeDuplicates(batch []*call) []*call {
 }
 
 func (tx *transaction) sameAs(other *transaction) bool {
-	return tx.planKey == other.planKey && tx.expected == other.expected && tx.earlier == other.earlier &&
+	return tx.planKey == other.planKey && tx.dayKey == other.dayKey && tx.expected == other.expected && tx.earlier == other.earlier &&
 		slices.EqualFunc(tx.checks, other.checks, func(a, b check) bool {
 			return a.Rule == b.Rule && a.counter == b.counter && a.amount == b.amount && a.ceiling() == b.ceiling() && a.startsNoLock == b.startsNoLock
 		})

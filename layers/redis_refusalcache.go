@@ -38,7 +38,7 @@ func (r *cachedRefusal) usable(now time.Time) bool {
 	return now.Before(r.until) && (now.Sub(r.cachedAt) < forgetRefusalAfter || r.refreshing.Load())
 }
 
-// applies leaves out layers with `count`. They give charges back, so their refusals may end at any moment too.
+// applies leaves out layers that give charges back, since their refusals may end at any moment too.
 func (c *refusalCache) applies(req Request) bool {
 	return c != nil && req.User == "" && !req.UserUnsure && !slices.ContainsFunc(req.Matches, func(m Match) bool { return m.StaysCounted != nil })
 }

@@ -53,7 +53,7 @@ func TestAReplyThatIsNotUnderstoodIsAFault(t *testing.T) {
 		t.Errorf("a request got %v, and the store's fault is %v", err, store.Fault())
 	}
 
-	for _, reply := range [][]any{{}, {int64(0), int64(0)}, {int64(2), int64(0)}, {int64(1), "0"}, {int64(1), int64(0), int64(0)}, {[]any{int64(1)}}} {
+	for _, reply := range [][]any{{}, {int64(0), int64(0)}, {int64(2), int64(0)}, {int64(1), "0"}, {int64(1), int64(0), int64(0)}, {[]any{int64(1), ""}}} {
 		one := &call{transactions: []transaction{{checks: keyspace{}.checks(noon, request(free, export))}}}
 		if err := readReply([]*call{one}, reply); !errors.Is(err, errBadReply) {
 			t.Errorf("%v: got %v", reply, err)

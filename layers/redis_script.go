@@ -64,15 +64,17 @@ func scriptArgs(calls []*call) []any {
 
 // appendShape packs all but the keys. New windows share a clock start, so that their transactions share a shape.
 func (tx *transaction) appendShape(shape []byte, act action, clockStart int64) []byte {
-	shape = append(shape, byte(act), byte(tx.earlier), asByte(tx.planKey != ""))
-	shape = binary.LittleEndian.AppendUint32(shape, uint32(len(tx.expected)))
-	shape = append(append(shape, tx.expected...), byte(len(tx.checks)))
+	shape = append(shape, byte(act), byte(tx.earlier), asByte(tx.planKey != "")+asByte(tx.dayKey != ""))
+	for _, expected := range [...]string{tx.expected.Plan, tx.expected.BillingDay} {
+		shape = append(binary.LittleEndian.AppendUint32(shape, uint32(len(expected))), expected...)
+	}
+	shape = append(shape, byte(len(tx.checks)))
 	for i := range tx.checks {
 		c, chargedAt := &tx.checks[i], clockStart
 		if act == actAdjust && c.amount < 0 {
 			chargedAt = c.chargedAt
 		}
-		shape = append(shape, byte(c.kind()), byte(c.enforcement()), asByte(!c.startsNoLock))
+		shape = append(shape, byte(c.kind()), byte(c.enforcement()), asByte(c.lock != ""), asByte(!c.startsNoLock))
 		for _, n := range [...]float64{
 			float64(c.ceiling()), float64(c.amount), float64(millis(c.ttl)), float64(millis(c.longestCount())), float64(chargedAt),
 			float64(millis(c.Cooldown)), c.Escalation, float64(millis(c.MaxCooldown)), float64(millis(c.longestLock())),
@@ -87,6 +89,9 @@ func (tx *transaction) appendShape(shape []byte, act action, clockStart int64) [
 func (tx *transaction) appendKeys(args []any) []any {
 	if tx.planKey != "" {
 		args = append(args, &tx.planKey)
+	}
+	if tx.dayKey != "" {
+		args = append(args, &tx.dayKey)
 	}
 	for i := range tx.checks {
 		c := &tx.checks[i]
@@ -125,13 +130,14 @@ func (c *call) readTransaction(i int, reply []any) ([]any, error) {
 		if len(reply) == 0 {
 			return nil, errBadReply
 		}
-		if other, isPlan := reply[0].([]any); isPlan && len(other) == 1 {
-			otherPlan, ok := other[0].(string)
-			if !ok {
+		if other, isCached := reply[0].([]any); isCached && len(other) == 2 {
+			plan, hasPlan := other[0].(string)
+			day, hasDay := other[1].(string)
+			if !hasPlan || !hasDay {
 				return nil, errBadReply
 			}
 			for n := range requests {
-				c.request(n).transactions[i].found = otherPlan
+				c.request(n).transactions[i].found = Cached{plan, day}
 			}
 			return reply[1:], nil
 		}

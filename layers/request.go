@@ -20,6 +20,10 @@ type Request struct {
 	// PlanUnknown says that the guess rests on nothing, not even a token's claim.
 	// The other layers then apply their most generous plan.
 	PlanUnknown bool
+	// BillingDay is the day of the month, 1 to 31, on which the user's month begins, or 0.
+	BillingDay int
+	// BillingDayUnknown says that it could not be read. The layers that follow it then count, but refuse nothing.
+	BillingDayUnknown bool
 	// UserUnsure says that the client may be a user who could not be looked up. Its refusal starts no lock.
 	UserUnsure bool
 }
@@ -55,5 +59,10 @@ func (req *Request) planIn(rule *Rule) string {
 }
 
 func (req *Request) countsByUser(match *Match) bool {
-	return match.Model().Quota || match.Override.OwnCounter || match.PerUser && req.User != "" && match.Key == ""
+	return match.Override.OwnCounter || match.Key == "" && (match.Model().Quota || match.PerUser && req.User != "")
+}
+
+// spares reports whether a match must count the request without ever refusing it.
+func (req *Request) spares(match *Match) bool {
+	return match.Cost == 0 || req.PlanUnsure && match.Model().Quota && !match.Override.IsSet || req.BillingDayUnknown && match.FollowsBillingDay
 }

@@ -41,6 +41,8 @@ type Rule struct {
 	Costs Costs
 	// Zone is the time zone of the layer's calendar.
 	Zone *time.Location
+	// FollowsBillingDay begins a user's month on their own day of it.
+	FollowsBillingDay bool
 	// Window is how long a count lasts in a layer that has no calendar.
 	// Cooldown is how long a client that exceeds the limit is locked out.
 	Window, Cooldown time.Duration
@@ -55,14 +57,15 @@ type Rule struct {
 	PerUser bool
 	// StaysCounted, if set, says after which statuses a request keeps its place in the count.
 	StaysCounted func(status int) bool
-	// ChargesLater admits a request that has room, but charges it nothing until [Decision.Adjust] does.
+	// ChargesLater admits a request unless the limit has been reached, and charges it nothing until [Decision.Adjust] does.
 	ChargesLater bool
 	// Message is what a refused client reads.
 	Message string
 	// Shadow counts in keys of its own, and refuses nothing.
 	Shadow bool
 
-	lastPeriod atomic.Pointer[period]
+	// lastPeriods has one for each billing day, and at 0 that of the plain calendar.
+	lastPeriods [32]atomic.Pointer[period]
 }
 
 // Model returns how the rule counts.

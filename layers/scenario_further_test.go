@@ -228,7 +228,7 @@ var furtherScenarios = map[string]scenario{
 			adjusted(free, export, 250), used(free, Daily, 250),
 			send(1, free, export, refused, Daily, 0, toMidnight),
 			adjusted(colleague, export, 7, 3), used(colleague, Daily, 3),
-			adjusted(anon, report, 30, 4),
+			adjusted(anon, report, 4, 0), // in a window, the increase is final
 			send(1, anon, report, allowed, own, 5, time.Minute),
 			wait(20 * second),
 			adjusted(anon, report, 30),

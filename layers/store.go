@@ -17,6 +17,8 @@ type backend interface {
 	extendPlan(now time.Time, key, wanted string, ttl time.Duration) error
 	dropPlan(key string) error
 
+	isMarked(context.Context) (bool, error)
+	mark(context.Context) error
 	inspect(context.Context) (evictionPolicies []string, err error)
 	evictionPolicies(context.Context) ([]string, error)
 	start()
@@ -29,6 +31,8 @@ type backend interface {
 type Store struct {
 	backend backend
 	keys    keyspace
+	// cachesDays marks the view that [Store.BillingDays] returns.
+	cachesDays bool
 	// Only a Redis store has these two.
 	local    *Store
 	refusals *refusalCache
@@ -77,76 +81,6 @@ func (s *Store) runChecks(now time.Time, act action, checks []check) error {
 		return nil
 	}
 	return s.backend.run(now, act, []transaction{{checks: checks}})
-}
-
-// Hint is what a process knows of a user's plan before it asks the store.
-type Hint struct {
-	// Cached is what uplan:{id} held, if it has been Seen.
-	Cached string
-	Seen   bool
-	// Otherwise is the plan if uplan:{id} holds none. It is empty if only the
-	// database can tell.
-	Otherwise string
-}
-
-// Every guess adds to the script's work, and a wrong one costs only a second trip.
-const maxGuesses = 8
-
-// DecideByCachedPlan is [Store.Decide] under the plan in uplan:{id}, read in
-// the same step. Keys and limits depend on the plan, so it sends a transaction for
-// each likely value, of which one runs at most. If none does, the decision's
-// Plan is empty and nothing was charged. Either way it returns what the key held.
-func (s *Store) DecideByCachedPlan(now time.Time, policy *Policy, req Request, hint Hint) (d Decision, cached string, err error) {
-	keys, room := keyWriter{keyspace: s.keys}, new(draft)
-	transactions, checks, tx := room.transactions[:0], room.checks[:0], keys.planTransaction(req.User)
-	guess := func(cached, plan string) {
-		req.Plan = policy.Plan(plan)
-		checks = keys.appendChecks(checks[len(checks):], now, &req)
-		tx.expected, tx.plan, tx.checks = cached, req.Plan, checks
-		transactions = append(transactions, tx)
-	}
-	if hint.Otherwise != "" && hint.Cached == "" {
-		guess("", hint.Otherwise)
-	}
-	if hint.Cached != "" {
-		guess(hint.Cached, hint.Cached)
-	}
-	if !hint.Seen || len(transactions) == 0 {
-		for _, plan := range policy.Plans[:min(len(policy.Plans), maxGuesses)] {
-			guess(plan, plan)
-		}
-	}
-
-	if err := s.backend.run(now, actDecide, transactions); err != nil {
-		return Decision{}, "", err
-	}
-	for i := range transactions {
-		if transactions[i].ran() {
-			d = s.decision(now, &transactions[i])
-		}
-	}
-	return d, transactions[0].found, nil
-}
-
-// SetPlan writes uplan:{user}.
-func (s *Store) SetPlan(now time.Time, user, plan string, ttl time.Duration) error {
-	return s.backend.setPlan(now, s.keys.plan(user), plan, ttl)
-}
-
-// ExtendPlan sets the expiry of uplan:{user} anew, unless the key is gone.
-func (s *Store) ExtendPlan(now time.Time, user string, ttl time.Duration) error {
-	return s.ConfirmPlan(now, user, "", ttl)
-}
-
-// ConfirmPlan sets the expiry of uplan:{user} anew, if the key still holds this
-// plan. Another instance may have written a value that nobody has confirmed.
-func (s *Store) ConfirmPlan(now time.Time, user, plan string, ttl time.Duration) error {
-	return s.backend.extendPlan(now, s.keys.plan(user), plan, ttl)
-}
-
-// DropPlan deletes uplan:{user}, as a payment webhook does.
-func (s *Store) DropPlan(user string) error {
-	return s.backend.dropPlan(s.keys.plan(user))
 }
 
 // Local returns the memory store that counts while Redis is out. It holds the counts

@@ -54,7 +54,7 @@ func (c *check) ceiling() int64 {
 		return 2 * MaxLimit
 	}
 	if c.ChargesLater {
-		return c.limit - c.Cost
+		return c.limit - 1
 	}
 	return c.limit
 }
@@ -95,6 +95,8 @@ const (
 	actAdjust
 	// actReset deletes the keys.
 	actReset
+	// actRaise brings each count up to its check's amount, and reports the count before.
+	actRaise
 )
 
 // transaction is the checks of one request, which succeed or fail together.
@@ -103,10 +105,11 @@ type transaction struct {
 	checks []check
 	// earlier is the strongest refusal that the request has met in another slot of a Cluster.
 	earlier enforcement
-	// Where planKey is set, the transaction runs only if that key holds expected,
-	// with "" for a missing key. The backend puts what the key held in found.
-	planKey, expected, found string
-	planSlot                 string
+	// Where planKey is set, the transaction runs only if that key, and dayKey if that is set
+	// too, hold what is expected. The backend puts what they held in found.
+	planKey, dayKey string
+	expected, found Cached
+	planSlot        string
 }
 
 func (tx *transaction) ran() bool { return tx.planKey == "" || tx.found == tx.expected }

@@ -24,11 +24,3 @@ func (s *Store) Reset(now time.Time, req Request) error {
 	}
 	return s.runChecks(now, actReset, s.keys.checks(now, req))
 }
-
-// CachedPlan returns what uplan:{user} holds, or "".
-func (s *Store) CachedPlan(now time.Time, user string) (string, error) {
-	keys := keyWriter{keyspace: s.keys}
-	transactions := []transaction{keys.planTransaction(user)}
-	err := s.backend.run(now, actRead, transactions)
-	return transactions[0].found, err
-}

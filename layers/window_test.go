@@ -262,7 +262,7 @@ func TestTheLargestTransactionsFitInAScript(t *testing.T) {
 		batch[i] = new(call)
 		for _, plan := range append(policy.Plans, "") {
 			req := Request{Matches: policy.Match(decoded(report)), User: "1", IP: anon.ip, Plan: "a"}
-			batch[i].transactions = append(batch[i].transactions, transaction{planKey: "uplan:1", expected: plan, checks: keyspace{}.checks(noon, req)})
+			batch[i].transactions = append(batch[i].transactions, transaction{planKey: "uplan:1", expected: Cached{Plan: plan}, checks: keyspace{}.checks(noon, req)})
 		}
 	}
 	roundTrip(ctx, server.Client, silence.Limit{Duration: time.Minute}, batch)

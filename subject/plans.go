@@ -23,6 +23,10 @@ type PlanOptions struct {
 	Users map[string]string
 	// Query gets the user's id and returns the plan.
 	Query string
+	// BillingDayQuery gets the user's id and returns the day on which their month begins.
+	BillingDayQuery string
+	// Names, if set, are the only plans that exist.
+	Names []string
 	// Claim names the JWT claim to use if Query finds nothing.
 	Claim    string
 	Default  string
@@ -62,6 +66,8 @@ type PlanConfirmer interface {
 type Plans struct {
 	opts  PlanOptions
 	query *lookup.Query // nil if none is configured
+	// notFound, unless it is empty, is stored for a user of whom the query finds nothing.
+	notFound string
 	// last holds the plan most recently seen for each user.
 	last answers
 	// storeHasPlans says that uplan:{id} has been found to hold a plan for someone.
@@ -70,6 +76,13 @@ type Plans struct {
 
 func newPlans(opts PlanOptions, query *lookup.Query) *Plans {
 	return &Plans{opts: opts, query: query, last: newAnswers(rememberedPlans, planBytes)}
+}
+
+// newBillingDays caches days exactly as plans are cached. "0" stands for no day, so that instances agree on that too.
+func newBillingDays(opts PlanOptions, query *lookup.Query) *Plans {
+	days := newPlans(PlanOptions{Query: opts.BillingDayQuery, Default: "0", CacheTTL: opts.CacheTTL}, query)
+	days.notFound = "0"
+	return days
 }
 
 // Listed returns the plan that the configuration gives a user.
@@ -141,7 +154,7 @@ func (p *Plans) Refill(now time.Time, who Subject, cache PlanCache) (plan string
 	_, hasOlder := p.last.get(who.User)
 	l, _ := p.query.Ask(who.User, func(plan string, err error) {
 		if err == nil {
-			p.remember(now, who.User, plan, cache)
+			p.remember(now, who.User, cmp.Or(plan, p.notFound), cache)
 		}
 	})
 	plan, err := p.query.NewWait(hasOlder).Result(l)
@@ -172,7 +185,7 @@ func (p *Plans) remember(now time.Time, user, plan string, cache PlanCache) {
 		case errors.Is(err, lookup.ErrClosed): // the store may be closed too, and the key expires by itself
 		case err != nil:
 			_ = cache.DropPlan(user)
-		case current != plan:
+		case cmp.Or(current, p.notFound) != plan:
 			p.last.set(user, answer{value: current, at: now})
 			_ = cache.DropPlan(user)
 		default:

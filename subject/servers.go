@@ -16,6 +16,9 @@ func (r *Resolver) queries() (all []*lookup.Query) {
 	if r.Plans.query != nil {
 		all = append(all, r.Plans.query)
 	}
+	if r.BillingDays != nil {
+		all = append(all, r.BillingDays.query)
+	}
 	return all
 }
 

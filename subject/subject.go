@@ -79,6 +79,8 @@ type Resolver struct {
 	jwks   *jwks.Keys
 	// Plans finds a user's plan.
 	Plans *Plans
+	// BillingDays finds a user's billing day in the same way, given a Subject that has only its User. It may be nil.
+	BillingDays *Plans
 }
 
 // New returns a resolver that has opened no connection yet. onRejectedToken is
@@ -105,6 +107,9 @@ func New(opts Options, log *zap.Logger, onRejectedToken func(reason string)) (*R
 		r.keys = newAPIKeys(*opts.APIKey, open(lookup.Options{Setting: "api_key", SQL: opts.APIKey.Query, ShareSent: true, Secret: true}))
 	}
 	r.Plans = newPlans(opts.Plans, open(lookup.Options{Setting: "plans", SQL: opts.Plans.Query}))
+	if query := open(lookup.Options{Setting: "plans: billing day", SQL: opts.Plans.BillingDayQuery}); query != nil {
+		r.BillingDays = newBillingDays(opts.Plans, query)
+	}
 	if err != nil {
 		r.Close()
 		return nil, fmt.Errorf("postgres: %w", err)
@@ -125,6 +130,9 @@ func (r *Resolver) Inherit(old *Resolver) {
 	if r.Plans.opts.Query == old.Plans.opts.Query {
 		r.Plans.last = old.Plans.last
 		r.Plans.storeHasPlans.Store(old.Plans.storeHasPlans.Load())
+	}
+	if r.BillingDays != nil && old.BillingDays != nil && r.BillingDays.opts.Query == old.BillingDays.opts.Query {
+		r.BillingDays.last = old.BillingDays.last
 	}
 	// Comparing the stored form of one key compares both Hashed and HMACKey.
 	if r.keys != nil && old.keys != nil && r.keys.opts.Query == old.keys.opts.Query && r.keys.storedForm("") == old.keys.storedForm("") {

@@ -3,6 +3,7 @@
 package adminview
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/admin"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/audit"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/billing"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
@@ -61,19 +63,23 @@ func (v view) Setup() admin.Setup {
 	return setup
 }
 
+// Layers describes each by a handler that enforces it, if any does.
 func (v view) Layers() (all []live.LayerSummary) {
-	for layer := range v.l.Layers {
-		if i := slices.IndexFunc(all, func(s live.LayerSummary) bool { return s.Name == layer.Name() }); i >= 0 {
-			all[i].Shadow = all[i].Shadow && layer.Shadow
-			continue
-		}
-		added := live.LayerSummary{Name: layer.Name(), Own: layer.Own, Shadow: layer.Shadow}
+	for _, layer := range v.l.OnePerCounter() {
+		s := live.LayerSummary{Name: layer.Name(), Own: layer.Own, Shadow: layer.Shadow, CountsUsers: layer.CountsUsers(), Limits: layer.Limits}
 		for _, part := range layer.Key.Parts {
 			if layer.Own && part.Kind != limiter.PartGlobal {
-				added.Parts = append(added.Parts, part.Text)
+				s.Parts = append(s.Parts, part.Text)
 			}
 		}
-		all = append(all, added)
+		if model := layer.Model(); model.Quota {
+			s.Period, s.Zone, s.InDailyUsage, s.FollowsBillingDay = model.Calendar.Unit, layer.Zone, v.l.InDailyUsage(layer), layer.FollowsBillingDay
+		}
+		if i := slices.IndexFunc(all, func(other live.LayerSummary) bool { return other.Name == s.Name }); i < 0 {
+			all = append(all, s)
+		} else if !s.Shadow {
+			all[i] = s
+		}
 	}
 	return all
 }
@@ -96,6 +102,10 @@ func (v view) Warnings() []string { return audit.Warnings(v.l) }
 
 func (v view) Diagnose() (diagnosis live.Diagnosis) {
 	audit.Files(v.l)
+	if v.l.DataLost.Load() { // another instance may just have restored it
+		billing.CheckForLoss(context.Background(), v.l)
+	}
+	diagnosis.DataLost = v.l.DataLost.Load()
 	if opts := v.l.Settings.Subject; opts.Plans.Query != "" || opts.APIKey != nil && opts.APIKey.Query != "" {
 		diagnosis.HasLookups, diagnosis.LookupFault = true, v.l.Resolver.CheckDatabase()
 	}

@@ -36,8 +36,9 @@ func (v view) underEachPlan(now time.Time, layer *limiter.HandlerLayer, owner li
 	if !layer.DiffersByPlan() || c.User == "" && c.APIKey == "" && c.Addr.IsValid() && layer.CountsUsers() {
 		plans = []string{layers.Anon}
 	}
-	for _, plan := range plans {
-		counters = append(counters, counter{layer.Counter(owner, v.l.OverridesOf(now, &c)), c, limiter.Plan{Name: plan}})
+	plan := v.billingDayIn(now, layer, c.User)
+	for _, plan.Name = range plans {
+		counters = append(counters, counter{layer.Counter(owner, v.l.OverridesOf(now, &c)), c, plan})
 	}
 	return counters
 }
@@ -64,6 +65,9 @@ func (v view) read(now time.Time, c counter, into *live.Standing, wanted func(li
 		Layer: c.Name(), Used: s.Used, Limit: s.Limit, ResetAt: s.ResetAt, Refused: s.Refused, Shadow: c.Shadow, TooLow: s.Limit < s.Cost,
 		Reset: func() error { return v.l.Reset(now, &c.client, c.plan, c.Counter) },
 	}
+	if c.Model().Quota {
+		found.PeriodStart = s.PeriodStart()
+	}
 	if c.DiffersByPlan() {
 		found.Plan = c.plan.Name
 	}
@@ -80,7 +84,7 @@ func (v view) read(now time.Time, c counter, into *live.Standing, wanted func(li
 	}
 	// A cost above the whole limit is never let in, which says nothing of this client.
 	i := slices.IndexFunc(costs, func(cost int64) bool { return cost > s.Remaining() && cost <= s.Limit })
-	if i >= 0 && !s.Refused && c.plan.Doubt == limiter.Sure {
+	if i >= 0 && !s.Refused && c.plan.Doubt == limiter.Sure && !c.plan.BillingDayUnknown {
 		found.RefusedCost = costs[i]
 	}
 	if wanted == nil || wanted(found) {
@@ -102,7 +106,8 @@ func usageOf(s live.Standing) (admin.Usage, error) {
 	usage := admin.Usage{Plan: s.Plan}
 	for _, c := range s.Counters {
 		usage.Layers = append(usage.Layers, admin.Counter{
-			Layer: c.Layer, Plan: c.Plan, Used: c.Used, Limit: c.Limit, ResetAt: c.ResetAt, Refused: c.Refused, Shadow: c.Shadow,
+			Layer: c.Layer, Plan: c.Plan, Used: c.Used, Limit: c.Limit,
+			PeriodStart: c.PeriodStart, ResetAt: c.ResetAt, Refused: c.Refused, Shadow: c.Shadow,
 		})
 	}
 	return usage, s.Fault

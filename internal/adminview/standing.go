@@ -2,6 +2,7 @@ package adminview
 
 import (
 	"cmp"
+	"net/http"
 	"net/netip"
 	"slices"
 	"time"
@@ -19,7 +20,7 @@ func (v view) newStanding() live.Standing {
 // Standing gathers all that a client's next request could meet.
 func (v view) Standing(now time.Time, asked live.Client) live.Standing {
 	s := v.newStanding()
-	s.Plan, s.Unseen = layers.Anon, v.unseenLayers()
+	s.Plan, s.Unseen = layers.Anon, v.unseenLayers(now)
 	plans, doubt := v.everyPlan(), limiter.Sure
 	if asked.User != "" {
 		s.Plan, s.PlanIsLastSeen, doubt = v.planOf(now, asked)
@@ -78,6 +79,11 @@ func (v view) StandingOfKey(now time.Time, name string, typed []string) (s live.
 			err = wrong // unless the values fit another handler's key
 			continue
 		}
+		if client.APIKey != "" && layer.Model().Quota { // its user's billing day and top-ups apply
+			header := http.Header{}
+			header.Set(v.l.Settings.Subject.APIKey.Header, client.APIKey)
+			client.User = cmp.Or(client.User, v.l.Resolver.Identify(now, header, "").User)
+		}
 		counters = append(counters, v.underEachPlan(now, layer, owner, client, v.everyPlan())...)
 	}
 	if counters == nil {
@@ -93,17 +99,8 @@ func (v view) StandingOfKey(now time.Time, name string, typed []string) (s live.
 // planOf has no token to go by, so where a claim may name the plan, it does not assume the
 // default one. It returns "" for an unknown plan. doubt is that of the user's requests.
 func (v view) planOf(now time.Time, c live.Client) (name string, isLastSeen bool, doubt limiter.Doubt) {
-	who, opts := subject.Subject{User: c.User}, v.l.Settings.Subject.Plans
-	plan, err := v.l.ReadPlan(now, who)
-	if err != nil {
-		plan = v.l.RecallPlan(now, who)
-	}
-	mayBeClaimed := opts.Claim != "" && plan.Name == opts.Default && opts.Users[c.User] == ""
-	if mayBeClaimed {
-		cached, _ := v.l.Store.CachedPlan(now, c.User)
-		mayBeClaimed = cached == ""
-	}
-	if !mayBeClaimed && plan.Doubt == limiter.Sure {
+	plan := v.currentPlan(now, c.User)
+	if plan.Doubt == limiter.Sure && !v.l.MayBeClaimed(now, c.User, plan) {
 		return plan.Name, false, limiter.Sure
 	}
 	if name = cmp.Or(v.l.Sightings.PlanOf(c.User), c.LastPlan); !slices.Contains(v.l.Plans(), name) {
@@ -119,7 +116,7 @@ func (v view) blocks(now time.Time, c limiter.Client) (blocks []live.Counter) {
 	var spared []string
 	for _, o := range v.l.OverridesOf(now, &c) {
 		if o.Layer != "" {
-			if v.l.HasLayer(o.Layer) {
+			if v.l.HasLayer(o.Layer) && !o.IsTopUp() {
 				spared = appendNew(spared, o.Layer)
 			}
 			continue
@@ -158,11 +155,15 @@ func (v view) keyBar(now time.Time, ipKey string) []live.Counter {
 }
 
 // unseenLayers returns those whose key takes more of a request than its user and its address.
-func (v view) unseenLayers() map[string]time.Duration {
+func (v view) unseenLayers(now time.Time) map[string]time.Duration {
 	unseen := map[string]time.Duration{}
 	for layer := range v.l.Layers {
 		if !layer.Key.IsOnly(limiter.PartIP, limiter.PartUser, limiter.PartGlobal) {
 			unseen[layer.Name()] = layer.LongestWait()
+			if layer.Model().Quota {
+				start, end := layer.Period(now, 0)
+				unseen[layer.Name()] = end.Sub(start)
+			}
 		}
 	}
 	if v.l.Settings.Redis.URL != "" { // there may be other instances, each with its own bars

@@ -20,6 +20,9 @@ func Configuration(l *limiter.Limiter) {
 	checkSharedCounters(l, warn)
 	checkRoutes(l, warn)
 	checkRoomInStore(l, warn)
+	if l.Resolver.BillingDays != nil && !slices.ContainsFunc(l.OnePerRule(), func(layer *limiter.HandlerLayer) bool { return layer.FollowsBillingDay }) {
+		warn("plans: billing_day_query does nothing, since no monthly quota counts users; add `monthly`, or a layer with `period month` and `key user`")
+	}
 	for _, rules := range l.RuleSets {
 		for _, text := range rules.Warnings {
 			warn("%s", text)

@@ -206,7 +206,7 @@ var plainMatchers = []string{"host", "path", "path_regexp", "method", "query", "
 
 // doubtAbout says why a layer's matchers may judge a real request otherwise than the sample.
 func doubtAbout(layer *limiter.HandlerLayer, r *http.Request) string {
-	for _, name := range slices.Concat(layer.Match.Names(), layer.Skip.Names()) {
+	for _, name := range slices.Concat(layer.Matchers()...).Names() {
 		switch {
 		case name == "host" && r.Host == "":
 			return "it matches on the host, and the request names none; give --path a whole URL"

@@ -15,6 +15,8 @@ type Counter struct {
 	Owner Owner
 	// Override replaces the plan's limit, or blocks the client. It may be nil.
 	Override *overrides.Override
+	// Extra is the sum of the user's top-ups.
+	Extra int64
 }
 
 // OverridesOf returns those in force for a client.
@@ -25,7 +27,10 @@ func (l *Limiter) OverridesOf(now time.Time, c *Client) overrides.Client {
 // Counter returns an owner's counter under a client's overrides. A user who is given a
 // limit in a layer that others share gets a counter of their own, which nobody else can spend.
 func (layer *HandlerLayer) Counter(owner Owner, ofClient overrides.Client) Counter {
-	c := Counter{layer, owner, ofClient.In(layer.Name(), layer.isGuard())}
+	c := Counter{HandlerLayer: layer, Owner: owner, Override: ofClient.In(layer.Name(), layer.isGuard())}
+	if layer.Model().Quota {
+		c.Extra = ofClient.Extra(layer.Name())
+	}
 	if c.HasOwnLimit() && c.Override.UserID != "" && !layer.CountsUsers() {
 		c.Owner = Owner{}
 	}
@@ -47,11 +52,17 @@ func (c *Counter) IsBlocked() bool { return c.Override != nil && c.Override.IsBl
 
 // forStore is a request for the counter, as the store takes it.
 func (c *Counter) forStore(route string, cost int64) layers.Match {
-	m := layers.Match{Rule: c.Rule, Route: route, Cost: cost, Key: c.Owner.Key}
-	m.Override.OwnCounter = c.Owner.Kind == OwnedByUser
+	m := layers.Match{Rule: c.Rule, Route: route, Cost: cost, Key: c.Owner.Key, KeyHasUser: c.Owner.HasUser}
+	m.Override.OwnCounter, m.Override.Extra = c.Owner.Kind == OwnedByUser, c.Extra
 	if c.HasOwnLimit() {
 		m.Override.IsSet, m.Override.Limit = true, c.Override.Limit
 	}
+	return m
+}
+
+func (c *Counter) forStoreEvenIfUnlimited(cost int64) layers.Match {
+	m := c.forStore("", cost)
+	m.Override.IsSet, m.Override.Limit = true, 0
 	return m
 }
 
@@ -59,6 +70,7 @@ func storeRequest(c *Client, plan Plan, matches ...layers.Match) layers.Request 
 	return layers.Request{
 		Matches: matches, User: c.User, IP: c.IPKey,
 		Plan: plan.Name, PlanUnsure: plan.Doubt != Sure, PlanUnknown: plan.Doubt == Unknown,
+		BillingDay: plan.BillingDay, BillingDayUnknown: plan.BillingDayUnknown,
 	}
 }
 
@@ -79,7 +91,26 @@ func (l *Limiter) Read(now time.Time, c *Client, plan Plan, counter Counter, cos
 
 // Reset deletes a counter and its lock, also where the client is unlimited for now.
 func (l *Limiter) Reset(now time.Time, c *Client, plan Plan, counter Counter) error {
-	match := counter.forStore("", 1)
-	match.Override.IsSet, match.Override.Limit = true, 0
-	return l.Store.Reset(now, storeRequest(c, plan, match))
+	if plan.BillingDayUnknown && counter.FollowsBillingDay {
+		return ErrBillingDayUnknown
+	}
+	return l.Store.Reset(now, storeRequest(c, plan, counter.forStoreEvenIfUnlimited(1)))
+}
+
+// Raise brings a counter up to a count, also where the client is unlimited for now, and reports whether it was lower.
+func (l *Limiter) Raise(now time.Time, c *Client, plan Plan, counter Counter, count int64) (bool, error) {
+	raised, err := l.Store.Raise(now, storeRequest(c, plan, counter.forStoreEvenIfUnlimited(count)))
+	return raised > 0, err
+}
+
+// ChargeOnce adds an amount to counters in the periods of chargedAt, unless that has been done under this id.
+// A counter is left out where the plan is unlimited, unless the plan is in doubt.
+func (l *Limiter) ChargeOnce(now, chargedAt time.Time, c *Client, plan Plan, counters []Counter, amount int64, id string) error {
+	matches := make([]layers.Match, len(counters))
+	for i, counter := range counters {
+		if matches[i] = counter.forStore("", amount); plan.Doubt != Sure {
+			matches[i] = counter.forStoreEvenIfUnlimited(amount)
+		}
+	}
+	return l.Store.ChargeOnce(now, chargedAt, storeRequest(c, plan, matches...), id)
 }

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"slices"
@@ -32,6 +33,9 @@ var errKeyUnresolved = errors.New("the API key could not be looked up")
 
 // Decide charges the request or refuses it, and records the result.
 func (e *Evaluation) Decide(now time.Time, r *http.Request) Outcome {
+	if e.isIdle() {
+		return Allowed
+	}
 	e.decidedAt = now
 	err := e.decide()
 	if d := &e.decision; d.Refused && e.who.KeyUnresolved {
@@ -103,83 +107,90 @@ func (e *Evaluation) count() (err error) {
 		m := &e.matches[i]
 		matches = append(matches, m.forStore(m.route, m.cost))
 	}
-	plan, isFixed := e.limiter.fixedPlan(e.who)
-	if isFixed {
-		err = e.decideUnder(plan, e.limiter.Store, matches)
+	var isFixed bool
+	if e.plan, isFixed = e.limiter.fixedPlan(e.who); isFixed {
+		err = e.decideIn(e.limiter.Store, matches)
 	} else {
-		plan, err = e.decideForUser(matches)
+		err = e.decideForUser(matches)
 	}
 	if err != nil {
-		return e.decideInOutage(plan, matches, err)
+		return e.decideInOutage(matches, err)
 	}
 	return nil
 }
 
-func (e *Evaluation) storeRequest(plan Plan, matches []layers.Match) layers.Request {
-	req := storeRequest(&e.client, plan, matches...)
+func (e *Evaluation) storeRequest(matches []layers.Match) layers.Request {
+	req := storeRequest(&e.client, e.plan, matches...)
 	req.UserUnsure = e.who.KeyUnresolved
 	return req
 }
 
-func (e *Evaluation) decideUnder(plan Plan, store *layers.Store, matches []layers.Match) (err error) {
-	e.decision, err = store.Decide(e.decidedAt, e.storeRequest(plan, matches))
+func (e *Evaluation) decideIn(store *layers.Store, matches []layers.Match) (err error) {
+	e.decision, err = store.Decide(e.decidedAt, e.storeRequest(matches))
 	return err
 }
 
-// decideForUser takes one round trip, in which the store checks the plan that this process
-// expects. It takes another if that was wrong. With an error, the plan is zero unless it was found.
-func (e *Evaluation) decideForUser(matches []layers.Match) (plan Plan, err error) {
-	l, plans := e.limiter, e.limiter.Resolver.Plans
+// decideForUser takes one round trip, in which the store checks the plan and the billing day
+// that this process expects. It takes another if either was wrong.
+func (e *Evaluation) decideForUser(matches []layers.Match) (err error) {
+	l, now, days := e.limiter, e.decidedAt, e.limiter.Resolver.BillingDays
 	// While all is in shadow, uplan:{id} belongs to the app's own limiter.
-	var cache subject.PlanCache
+	var planCache subject.PlanCache
 	if !e.rules.WhollyShadow() {
-		cache = l.Store
+		planCache = l.Store
 	}
 	var hint layers.Hint
-	var cached string
-	hint.Cached, hint.Seen, hint.Otherwise = plans.Expect(e.decidedAt, e.who, cache)
-	e.decision, cached, err = l.Store.DecideByCachedPlan(e.decidedAt, &l.policy, e.storeRequest(plan, matches), hint)
+	hint.Cached, hint.Seen, hint.Otherwise = l.Resolver.Plans.Expect(now, e.who, planCache)
+	if days != nil {
+		hint.BillingDay, _, _ = days.Expect(now, subject.Subject{User: e.who.User}, l.dayCache)
+		e.plan.BillingDay = l.parseBillingDay(cmp.Or(hint.BillingDay, "0"))
+	}
+	var cached layers.Cached
+	if days != nil && hint.BillingDay == "" {
+		cached, err = l.Store.ReadCache(now, e.who.User) // the keys depend on the day, and there are too many to guess
+	} else {
+		e.decision, cached, err = l.Store.DecideByCache(now, l.policyFor(e.who), e.storeRequest(matches), hint)
+	}
 	if err != nil {
-		return plan, err
+		return err
 	}
-	if cached != hint.Cached || !hint.Seen {
-		plans.Saw(e.decidedAt, e.who.User, cached)
+	if !hint.Seen || cached != (layers.Cached{Plan: hint.Cached, BillingDay: hint.BillingDay}) {
+		l.saw(now, e.who.User, cached)
 	}
-	if e.decision.Plan != "" {
-		return Plan{Name: e.decision.Plan}, nil
+	if e.plan.Name = e.decision.Plan; e.plan.Name != "" {
+		return nil
 	}
-	plan = e.lookUpPlan(func() Plan { return l.planUnlessCached(e.decidedAt, e.who, cached, cache) })
-	return plan, e.decideUnder(plan, l.Store, matches)
+	e.lookUpPlan(func() Plan { return l.lookUpMissing(now, e.who, cached, planCache, l.dayCache) })
+	return e.decideIn(l.Store, matches)
 }
 
 // lookUpPlan moves the time of the decision on by as long as the lookup takes, which may be seconds.
-func (e *Evaluation) lookUpPlan(lookup func() Plan) Plan {
+func (e *Evaluation) lookUpPlan(lookup func() Plan) {
 	began := time.Now()
-	plan := lookup()
+	e.plan = lookup()
 	e.decidedAt = e.decidedAt.Add(time.Since(began))
-	e.limiter.reportIfGuessed(plan)
-	return plan
+	e.limiter.reportIfGuessed(e.plan)
 }
 
 // decideInOutage applies on_error. It never goes back to Redis, which may have
 // charged the request already.
-func (e *Evaluation) decideInOutage(plan Plan, matches []layers.Match, cause error) error {
-	l, onError := e.limiter, e.limiter.Settings.Redis.OnError
-	req := e.storeRequest(plan, matches)
-	if onError == OnErrorDeny && slices.ContainsFunc(matches, func(m layers.Match) bool { return !m.Shadow && req.Counts(m.Rule) }) {
-		e.decision = layers.Decision{Plan: plan.Name}
+func (e *Evaluation) decideInOutage(matches []layers.Match, cause error) error {
+	l, onError, req := e.limiter, e.limiter.Settings.Redis.OnError, e.storeRequest(matches)
+	mayRefuse := func(m layers.Match) bool { return !m.Shadow && m.Cost > 0 && req.Counts(m.Rule) }
+	if onError == OnErrorDeny && slices.ContainsFunc(matches, mayRefuse) {
+		e.decision = layers.Decision{Plan: e.plan.Name}
 		l.countUndecided(&req, resultUnavailable)
 		return cause
 	}
 	isRecorded := e.rules.Events.ToPostgres && e.find(func(m *match) bool { return m.Model().Quota }) != nil
-	if plan.Name == "" && (onError == OnErrorLocal || isRecorded) {
-		plan = e.lookUpPlan(func() Plan { return l.RecallPlan(e.decidedAt, e.who) })
+	if e.plan.Name == "" && (onError == OnErrorLocal || isRecorded) {
+		e.lookUpPlan(func() Plan { return l.RecallPlan(e.decidedAt, e.who) })
 	}
 	if onError == OnErrorLocal {
-		return e.decideUnder(plan, l.Store.Local(), matches)
+		return e.decideIn(l.Store.Local(), matches)
 	}
 	// The request passes uncounted, but it is still the user's, and goes on their bill.
-	e.decision = layers.Decision{Plan: plan.Name}
+	e.decision = layers.Decision{Plan: e.plan.Name}
 	l.countUndecided(&req, resultUnchecked)
 	return nil
 }

@@ -39,6 +39,15 @@ func (layer *HandlerLayer) String() string {
 		add("count", layer.Count)
 	}
 	add("reset_on", layer.ResetOn)
+	for _, price := range layer.Prices {
+		line += fmt.Sprintf("; %s costs %d", price.Match, price.Cost)
+	}
+	if layer.Own && layer.BaseCost != 1 {
+		line += fmt.Sprintf("; any other request costs %d", layer.BaseCost)
+	}
+	if layer.CostHeader != "" {
+		line += "; cost_header " + layer.CostHeader
+	}
 	return line
 }
 
@@ -52,7 +61,7 @@ func (layer *HandlerLayer) Label() string {
 
 // DescribeCounting has the settings on which layers that share counters should agree.
 func (layer *HandlerLayer) DescribeCounting() string {
-	return describeLimits(layer.Rule) + describePeriod(layer.Rule) + describeKey(layer)
+	return describeLimits(layer) + describePeriod(layer.Rule) + describeKey(layer)
 }
 
 func describeKey(layer *HandlerLayer) (text string) {
@@ -83,7 +92,8 @@ func describeRequests(layer *HandlerLayer) string {
 	return text
 }
 
-func describeLimits(rule *layers.Rule) string {
+func describeLimits(layer *HandlerLayer) string {
+	rule := layer.Rule
 	var limits []string
 	for _, plan := range slices.Sorted(maps.Keys(rule.Limits)) {
 		if plan != layers.AnyPlan {
@@ -95,9 +105,12 @@ func describeLimits(rule *layers.Rule) string {
 	if !forAll {
 		return byPlan
 	}
-	text := setting.FormatLimit(limit) + " requests"
-	if limit == 1 {
-		text = "1 request"
+	text := setting.FormatLimit(limit) + " request"
+	if layer.CostHeader != "" || layer.Own && !slices.Equal(layer.Costs(), []int64{1}) {
+		text = setting.FormatLimit(limit) + " unit"
+	}
+	if limit != 1 {
+		text += "s"
 	}
 	if byPlan != "" {
 		text += " (" + byPlan + ")"
@@ -107,6 +120,10 @@ func describeLimits(rule *layers.Rule) string {
 
 func describePeriod(rule *layers.Rule) string {
 	switch model := rule.Model(); {
+	case rule.FollowsBillingDay:
+		return fmt.Sprintf(" a billing month (%s)", rule.Zone)
+	case model.Quota && rule.CustomModel != nil:
+		return fmt.Sprintf(" a %s (%s)", model.Calendar.Unit, rule.Zone)
 	case model.Quota:
 		return fmt.Sprintf(" (%s)", rule.Zone)
 	case model.Calendar != nil:

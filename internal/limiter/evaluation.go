@@ -20,10 +20,9 @@ type Evaluation struct {
 	rules   *RuleSet
 	state   *requestState
 	// earlier is the request's evaluation by the handler before, or nil.
-	earlier *Evaluation
-	ctx     context.Context // the request's
-	matches []match
-	// asksForUsage is the one case in which there may be no matches.
+	earlier      *Evaluation
+	ctx          context.Context // the request's
+	matches      []match
 	asksForUsage bool
 
 	// Set by Identify.
@@ -32,7 +31,10 @@ type Evaluation struct {
 
 	// Set by Decide.
 	decidedAt time.Time
+	plan      Plan
 	decision  layers.Decision
+	// answer is set by OnStatus.
+	answer answer
 	// isUndone says that a later handler has refused the request.
 	isUndone bool
 
@@ -51,6 +53,8 @@ type match struct {
 	request *http.Request
 	// lacksValue says that a field or a placeholder of the key was empty or ambiguous.
 	lacksValue bool
+	// isReported says that the app has said what the request cost, and that cost is now its word.
+	isReported bool
 	// usage is what the request adds to the user's records, if the layer keeps any.
 	usage usage
 }
@@ -63,6 +67,9 @@ func (e *Evaluation) Status() *layers.Status { return e.state.status }
 
 // RetryAfter is how many seconds a client that was not let in must wait.
 func (e *Evaluation) RetryAfter() int64 { return e.state.retryAfter }
+
+// isIdle reports whether the evaluation is there only to keep cost headers from the client.
+func (e *Evaluation) isIdle() bool { return len(e.matches) == 0 && !e.asksForUsage }
 
 // find returns the first match that passes a test, or nil.
 func (e *Evaluation) find(test func(*match) bool) *match {

@@ -16,6 +16,12 @@ import (
 // Identify finds who is asking, and so the request's counters. It also masks
 // malformed tokens, where they would escape a user's limit.
 func (e *Evaluation) Identify(now time.Time, r *http.Request) {
+	if !e.isIdle() {
+		e.identify(now, r)
+	}
+}
+
+func (e *Evaluation) identify(now time.Time, r *http.Request) {
 	l, c := e.limiter, &e.client
 	c.Addr, c.IPKey = subject.ParseIP(caddyinfo.ClientIP(r))
 	l.warnOfAddress(r, c.Addr)

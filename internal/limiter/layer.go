@@ -1,7 +1,6 @@
 package limiter
 
 import (
-	"net/url"
 	"slices"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/matcher"
@@ -9,8 +8,15 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-// OwnLayerModel is the model of every layer that the operator defines.
-var OwnLayerModel = layers.Model{Sliding: true, DefaultMessage: "Too many requests. Wait a moment."}
+// OwnModel returns the model of a layer that the operator defines, by its period: "day", "month" or none.
+func OwnModel(period string) *layers.Model {
+	for _, builtIn := range []layers.Layer{layers.Daily, layers.Monthly} {
+		if like := builtIn.Preset(); like.Calendar.Unit == period {
+			return &layers.Model{Quota: true, Calendar: like.Calendar, DefaultMessage: like.DefaultMessage}
+		}
+	}
+	return &layers.Model{Sliding: true, DefaultMessage: "Too many requests. Wait a moment."}
+}
 
 // These two refuse a client without counting it in the store.
 const (
@@ -43,6 +49,11 @@ type HandlerLayer struct {
 	Count, Refund setting.Statuses
 	// ResetOn lists the statuses that clear the count.
 	ResetOn setting.Statuses
+	// An own layer's request costs the first of Prices that it matches, or else BaseCost. The highest price comes first.
+	Prices   []Price
+	BaseCost int64
+	// CostHeader is the header or trailer in which the app says what a request really cost, or empty.
+	CostHeader string
 
 	// Covered counts the requests that the layer covers.
 	Covered Tally
@@ -78,22 +89,18 @@ func (layer *HandlerLayer) DiffersByPlan() bool {
 	return !hasFallback || len(layer.Limits) > 1
 }
 
-// Costs returns what the layer's requests may cost, the cheapest first. It is never empty.
-func (layer *HandlerLayer) Costs() (costs []int64) {
-	prefixes := slices.Clone(layer.Prefixes.List())
-	for prefix := range layer.Rule.Costs.All() {
-		prefixes = append(prefixes, prefix)
+// StaysCounted reports whether a request with this status counts in the end.
+func (layer *HandlerLayer) StaysCounted(status int) bool {
+	return !layer.Refund.Contain(status) && (len(layer.Count) == 0 || layer.Count.Contain(status))
+}
+
+// Matchers lists all that the layer has.
+func (layer *HandlerLayer) Matchers() []matcher.Sets {
+	all := []matcher.Sets{layer.Match, layer.Skip}
+	for _, price := range layer.Prices {
+		all = append(all, price.Match)
 	}
-	for _, prefix := range prefixes {
-		if _, cost := layer.Cover(layers.ReadPath(&url.URL{Path: prefix})); cost > 0 {
-			costs = append(costs, cost)
-		}
-	}
-	if costs == nil {
-		return []int64{1}
-	}
-	slices.Sort(costs)
-	return costs
+	return all
 }
 
 // Layers yields the layers of every handler.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/flatcache"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/ledger"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/logs"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/reload"
@@ -31,13 +32,15 @@ type Limiter struct {
 	Store    *layers.Store
 	Resolver *subject.Resolver
 
-	// Overrides is nil unless events go to Postgres.
+	// These two are nil unless events go to Postgres.
 	Overrides *overrides.Table
+	Ledger    *ledger.Ledger
 	// Warnings has what is known to be wrong with the set-up.
 	Warnings warning.List
 
 	// policy has the plans, which all handlers share.
-	policy layers.Policy
+	policy   layers.Policy
+	dayCache subject.PlanCache
 	// These keep lastPlan from asking twice about one user.
 	firstPlanReads singleflight.Group
 	plansAskedFor  *flatcache.Cache[struct{}]
@@ -59,6 +62,8 @@ type reloadState struct {
 	EventCounts   events.Counts
 	Sightings     *Sightings
 	wasReady      atomic.Bool
+	// StoreWasMarked says that Redis is known to have held the marker, and DataLost that it no longer does.
+	StoreWasMarked, DataLost atomic.Bool
 	// lastResolver hands its cached answers to the next. In an outage they may be all there is.
 	lastResolver atomic.Pointer[subject.Resolver]
 }
@@ -85,6 +90,7 @@ func New(name string, settings Settings, resources *reload.Holder, log *zap.Logg
 	if err != nil {
 		return nil, err
 	}
+	l.dayCache = l.Store.BillingDays()
 	l.Resolver, err = reload.Acquire(resources, []any{name, settings.Subject}, l.newResolver, (*subject.Resolver).Close)
 	return l, err
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Match begins a request's evaluation by one handler's rules. It returns nil
-// if none of them is to count the request.
+// if the handler has nothing to do with the request.
 func (l *Limiter) Match(r *http.Request, rules *RuleSet) *Evaluation {
 	matches := l.appendCovering(make([]match, 0, 8), r, rules)
 	rules.Seen.add()
@@ -25,7 +25,7 @@ func (l *Limiter) Match(r *http.Request, rules *RuleSet) *Evaluation {
 		return state.anyMatch(l, func(earlier *match) bool { return earlier.SharesCounters(m.HandlerLayer) })
 	})
 	asksForUsage := rules.isUsageRequest(r)
-	if len(matches) == 0 && !asksForUsage {
+	if len(matches) == 0 && !asksForUsage && len(rules.costHeaders) == 0 {
 		if state == nil {
 			state = new(requestState).attach(r)
 		}
@@ -37,6 +37,7 @@ func (l *Limiter) Match(r *http.Request, rules *RuleSet) *Evaluation {
 		e.state = e.stateRoom.attach(r)
 	}
 	e.state.notePassing(rules)
+	e.dropClientsReports(r)
 	e.matches = append(e.matchRoom[:0], matches...)
 	e.earlier, e.state.latest = e.state.latest, e
 	return e
@@ -52,36 +53,41 @@ func (l *Limiter) appendCovering(matches []match, r *http.Request, rules *RuleSe
 		request = matcher.Prepare(r)
 	}
 	for _, layer := range rules.Layers {
-		found, cost := matcher.Result{Route: matcher.AnyRoute, Request: r}, int64(1)
+		found, cost := matcher.Result{Route: matcher.AnyRoute, Request: r}, int64(0)
 		covers := true
 		if !layer.Own {
 			found.Route, cost = layer.Cover(path)
 			covers = cost > 0
 		} else if len(layer.Match) > 0 {
-			found, covers = l.runMatchers(layer, request)
+			found, covers = l.mayMatch(layer, layer.Match, request)
 		}
-		if covers && !l.skips(layer, request, sent.Path) {
-			matches = append(matches, match{Counter: Counter{HandlerLayer: layer}, route: found.Route, cost: cost, request: found.Request})
+		if !covers || l.surelyMatches(layer, layer.Skip, request, sent.Path) {
+			continue
 		}
+		if layer.Own {
+			cost = l.costOf(layer, request, sent.Path)
+		}
+		matches = append(matches, match{Counter: Counter{HandlerLayer: layer}, route: found.Route, cost: cost, request: found.Request})
 	}
 	return matches
 }
 
-// runMatchers treats a matcher's error as a match. Otherwise a client could escape the layer by causing one.
-func (l *Limiter) runMatchers(layer *HandlerLayer, r matcher.Request) (found matcher.Result, covers bool) {
-	found, covers, err := layer.Match.Match(r)
+// mayMatch is for matchers that a client would like to escape. So their error, which it may have caused, is a match.
+func (l *Limiter) mayMatch(layer *HandlerLayer, sets matcher.Sets, r matcher.Request) (found matcher.Result, matches bool) {
+	found, matches, err := sets.Match(r)
 	l.logMatcherError(layer, err)
-	return found, covers || err != nil
+	return found, matches || err != nil
 }
 
-// skips never skips a path such as /health/../export, which the app and Caddy may read differently.
-func (l *Limiter) skips(layer *HandlerLayer, r matcher.Request, sentPath string) bool {
-	if len(layer.Skip) == 0 || !matcher.IsClean(sentPath) {
+// surelyMatches is for matchers that a client would like to meet. No path such
+// as /health/../export does, since the app and Caddy may read it differently.
+func (l *Limiter) surelyMatches(layer *HandlerLayer, sets matcher.Sets, r matcher.Request, sentPath string) bool {
+	if len(sets) == 0 || !matcher.IsClean(sentPath) {
 		return false
 	}
-	skips, err := layer.Skip.MatchSurely(r)
+	matches, err := sets.MatchSurely(r)
 	l.logMatcherError(layer, err)
-	return skips
+	return matches
 }
 
 func (l *Limiter) logMatcherError(layer *HandlerLayer, err error) {

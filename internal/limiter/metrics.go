@@ -66,11 +66,15 @@ var scraped = []struct {
 }{
 	{
 		limiterDesc("store_up", "1 if the store is in use, 0 while on_error applies."), prometheus.GaugeValue,
-		func(l *Limiter) int64 { return up(l.Store.Fault() == nil) },
+		func(l *Limiter) int64 { return oneIf(l.Store.Fault() == nil) },
+	},
+	{
+		limiterDesc("store_data_lost", "1 from when Redis is found to have lost its data until that is restored or dismissed."), prometheus.GaugeValue,
+		func(l *Limiter) int64 { return oneIf(l.DataLost.Load()) },
 	},
 	{
 		limiterDesc("sink_up", "1 if events reach their sink, 0 while they go to the spool."), prometheus.GaugeValue,
-		func(l *Limiter) int64 { return up(l.SinkFault() == nil) },
+		func(l *Limiter) int64 { return oneIf(l.SinkFault() == nil) },
 	},
 	{
 		limiterDesc("events_written_total", "Refusals written to the sink."), prometheus.CounterValue,
@@ -94,8 +98,8 @@ func limiterDesc(name, help string) *prometheus.Desc {
 	return prometheus.NewDesc(metricPrefix+name, help, []string{"limiter"}, nil)
 }
 
-func up(working bool) int64 {
-	if working {
+func oneIf(condition bool) int64 {
+	if condition {
 		return 1
 	}
 	return 0

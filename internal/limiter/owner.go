@@ -45,6 +45,8 @@ type Owner struct {
 	Kind OwnerKind
 	// Key names any other owner in the store: an address or a network, "all", or a hash.
 	Key string
+	// HasUser says that the values behind a hash include a user or their API key.
+	HasUser bool
 }
 
 // OwnerOf is the one place that says whose counter a client meets in a layer, for
@@ -119,16 +121,17 @@ func ownerOfValues(values []partValue) Owner {
 		case PartUser:
 			return Owner{}
 		case PartIP:
-			return Owner{OwnedByNetwork, first.text}
+			return Owner{Kind: OwnedByNetwork, Key: first.text}
 		case PartGlobal:
-			return Owner{OwnedByEveryone, "all"}
+			return Owner{Kind: OwnedByEveryone, Key: "all"}
 		}
 	}
-	text := make([]byte, 0, 128)
+	text, hasUser := make([]byte, 0, 128), false
 	for _, v := range values {
+		hasUser = hasUser || v.kind == PartUser || v.kind == PartAPIKey
 		text = binary.AppendUvarint(append(text, v.kind...), uint64(len(v.text)))
 		text = append(text, v.text...)
 	}
 	hash := sha256.Sum256(text)
-	return Owner{OwnedByValues, string(hex.AppendEncode(append(text[:0], "h:"...), hash[:16]))}
+	return Owner{OwnedByValues, string(hex.AppendEncode(append(text[:0], "h:"...), hash[:16])), hasUser}
 }

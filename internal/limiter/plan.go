@@ -25,6 +25,9 @@ const (
 type Plan struct {
 	Name  string
 	Doubt Doubt
+	// BillingDay is the day on which the user's month begins, or 0 for the calendar's, as where it is unknown.
+	BillingDay        int
+	BillingDayUnknown bool
 }
 
 // The store must extend only the plan that a second read has confirmed.
@@ -38,8 +41,20 @@ func (l *Limiter) fixedPlan(who subject.Subject) (plan Plan, isFixed bool) {
 	if who.User == "" {
 		return Plan{Name: layers.Anon}, true
 	}
-	plan.Name, isFixed = l.Resolver.Plans.Listed(who.User)
-	return plan, isFixed
+	name, isListed := l.Resolver.Plans.Listed(who.User)
+	if isListed && l.Resolver.BillingDays == nil {
+		return Plan{Name: name}, true
+	}
+	return Plan{}, false
+}
+
+// policyFor turns whatever the servers say of a listed user into their listed plan.
+// Such a user is looked up only for their billing day.
+func (l *Limiter) policyFor(who subject.Subject) *layers.Policy {
+	if name, isListed := l.Resolver.Plans.Listed(who.User); isListed {
+		return &layers.Policy{Plans: []string{name}, DefaultPlan: name}
+	}
+	return &l.policy
 }
 
 // ReadPlan finds the plan that a client's next request would get, and writes
@@ -48,22 +63,42 @@ func (l *Limiter) ReadPlan(now time.Time, who subject.Subject) (Plan, error) {
 	if plan, isFixed := l.fixedPlan(who); isFixed {
 		return plan, nil
 	}
-	cached, err := l.Store.CachedPlan(now, who.User)
+	cached, err := l.Store.ReadCache(now, who.User)
 	if err != nil {
 		return Plan{}, err
 	}
-	l.Resolver.Plans.Saw(now, who.User, cached)
-	return l.planUnlessCached(now, who, cached, nil), nil
+	l.saw(now, who.User, cached)
+	return l.lookUpMissing(now, who, cached, nil, nil), nil
 }
 
-// planUnlessCached takes what uplan:{id} held. If that is no plan, it asks the
-// database, and writes the answer to cache, which may be nil.
-func (l *Limiter) planUnlessCached(now time.Time, who subject.Subject, cached string, cache subject.PlanCache) Plan {
-	name, sure := cached, true
-	if cached == "" {
-		name, sure = l.Resolver.Plans.Refill(now, who, cache)
+// saw notes what the store held, for the next request's hint and for an outage.
+func (l *Limiter) saw(now time.Time, user string, cached layers.Cached) {
+	l.Resolver.Plans.Saw(now, user, cached.Plan)
+	if days := l.Resolver.BillingDays; days != nil {
+		days.Saw(now, user, cached.BillingDay)
 	}
-	return l.planNamed(name, sure, who)
+}
+
+// lookUpMissing asks the database for what the store did not hold, and writes it to the caches, which may be nil.
+func (l *Limiter) lookUpMissing(now time.Time, who subject.Subject, cached layers.Cached, planCache, dayCache subject.PlanCache) Plan {
+	days, sure := l.Resolver.BillingDays, true
+	if cached.Plan == "" {
+		// The webhook deletes only the plan's key. The day's goes before the plan is back,
+		// so that no instance finds the new plan beside the old day.
+		if cached.BillingDay != "" && days != nil && dayCache != nil {
+			_ = dayCache.DropPlan(who.User) // the store reports its own faults
+		}
+		cached.BillingDay = ""
+		cached.Plan, sure = l.Resolver.Plans.Refill(now, who, planCache)
+	}
+	plan := l.planNamed(cached.Plan, sure, who)
+	if days != nil {
+		if sure = true; cached.BillingDay == "" {
+			cached.BillingDay, sure = days.Refill(now, subject.Subject{User: who.User}, dayCache)
+		}
+		plan.BillingDay, plan.BillingDayUnknown = l.parseBillingDay(cached.BillingDay), !sure
+	}
+	return plan
 }
 
 // RecallPlan finds a client's plan without the store.
@@ -72,7 +107,23 @@ func (l *Limiter) RecallPlan(now time.Time, who subject.Subject) Plan {
 		return plan
 	}
 	name, sure := l.Resolver.Plans.Recall(now, who)
-	return l.planNamed(name, sure, who)
+	plan := l.planNamed(name, sure, who)
+	if days := l.Resolver.BillingDays; days != nil {
+		day, sure := days.Recall(now, subject.Subject{User: who.User})
+		plan.BillingDay, plan.BillingDayUnknown = l.parseBillingDay(day), !sure
+	}
+	return plan
+}
+
+// MayBeClaimed reports whether a plan that was found without a token is only the default
+// one, where the user's requests may name another in a claim.
+func (l *Limiter) MayBeClaimed(now time.Time, user string, plan Plan) bool {
+	opts := l.Settings.Subject.Plans
+	if opts.Claim == "" || plan.Name != opts.Default || opts.Users[user] != "" {
+		return false
+	}
+	cached, _ := l.Store.CachedPlan(now, user)
+	return cached == ""
 }
 
 // lastPlan is for a record, where the plan decides nothing. It asks the servers
@@ -92,30 +143,35 @@ func (l *Limiter) lastPlan(now time.Time, who subject.Subject) string {
 		return nil, nil
 	})
 	name, _ := l.Resolver.Plans.Last(who)
-	return l.policy.Plan(name)
+	return l.policyFor(who).Plan(name)
 }
 
 func (l *Limiter) planNamed(name string, sure bool, who subject.Subject) Plan {
-	plan := Plan{Name: l.policy.Plan(name)}
-	if !sure && who.HasPlanClaim() {
+	plan := Plan{Name: l.policyFor(who).Plan(name)}
+	switch _, isListed := l.Resolver.Plans.Listed(who.User); {
+	case sure || isListed:
+	case who.HasPlanClaim():
 		plan.Doubt = Claimed
-	} else if !sure {
+	default:
 		plan.Doubt = Unknown
 	}
 	return plan
 }
 
 func (l *Limiter) reportIfGuessed(plan Plan) {
-	if plan.Doubt == Sure {
+	if plan.Doubt == Sure && !plan.BillingDayUnknown {
 		return
 	}
 	guessedPlans.WithLabelValues(l.Name).Inc()
 	if l.logEachMinute.Allow("guessed plan") {
-		l.log.Warn("a user's plan could not be looked up, so it was guessed; guessed_plans_total counts such requests")
+		l.log.Warn("a user's plan or billing day could not be looked up, so it was guessed; guessed_plans_total counts such requests")
 	}
 }
 
 func (l *Limiter) warnOfUnknownPlan(name string) {
-	l.Warnings.Add("plans", fmt.Sprintf("unknown plan %.64q: its users have the default plan, %s, until it gets `limit` lines",
-		name, l.policy.DefaultPlan))
+	remedy := "it gets `limit` lines"
+	if len(l.Settings.Subject.Plans.Names) > 0 {
+		remedy = "you add it to `names`"
+	}
+	l.Warnings.Add("plans", fmt.Sprintf("unknown plan %.64q: its users have the default plan, %s, until %s", name, l.policy.DefaultPlan, remedy))
 }

@@ -28,7 +28,7 @@ type LayerPreview struct {
 // Preview takes a request through the steps of a real one, but charges and records nothing.
 func (l *Limiter) Preview(now time.Time, r *http.Request, rules *RuleSet) (p Preview) {
 	e := &Evaluation{limiter: l, rules: rules, matches: l.withoutExempt(r, rules, l.appendCovering(nil, r, rules))}
-	e.Identify(now, r)
+	e.identify(now, r)
 	p.Who = e.who
 	if p.Plan, p.PlanErr = l.ReadPlan(now, e.who); p.PlanErr != nil {
 		return p

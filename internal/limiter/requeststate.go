@@ -24,6 +24,7 @@ type requestState struct {
 	// status is the layer that the client hears of, or nil.
 	status     *layers.Status
 	retryAfter int64 // in seconds, once the request is rejected
+	reports    []report
 	// handlers are those that the request has reached. The first takes no allocation.
 	handlers    []*RuleSet
 	handlerRoom [1]*RuleSet

@@ -36,6 +36,7 @@ type RuleSet struct {
 	Seen        Tally
 	forConsole  atomic.Int64
 	hasMatchers bool
+	costHeaders []costHeader
 }
 
 // Traffic is how many requests have reached the handler since the load, without those for a console.
@@ -55,7 +56,8 @@ func (l *Limiter) WhollyShadow() bool {
 // that one of them names must have limits in all.
 func (l *Limiter) Add(added *RuleSet) (err error) {
 	l.RuleSets = append(l.RuleSets, added)
-	added.hasMatchers = slices.ContainsFunc(added.Layers, func(layer *HandlerLayer) bool { return len(layer.Match)+len(layer.Skip) > 0 })
+	added.hasMatchers = slices.ContainsFunc(added.Layers, func(layer *HandlerLayer) bool { return len(slices.Concat(layer.Matchers()...)) > 0 })
+	added.costHeaders = costHeadersOf(added.Layers)
 	l.startTallies(added)
 	l.policy.Plans = l.namedPlans()
 	if err := l.checkLimits(); err != nil {
@@ -66,7 +68,7 @@ func (l *Limiter) Add(added *RuleSet) (err error) {
 
 	added.Recorder, err = l.acquireRecorder(added.Events)
 	if err == nil {
-		err = l.openOverrides(added.Events)
+		err = l.openTables(added.Events)
 	}
 	if err != nil {
 		return fmt.Errorf("events: %w", err)
@@ -74,9 +76,12 @@ func (l *Limiter) Add(added *RuleSet) (err error) {
 	return nil
 }
 
-// namedPlans lists, in order, the users' plans that a preset or a setting names.
+// namedPlans lists the users' plans: those of `names`, or else all that a preset or a setting names.
 func (l *Limiter) namedPlans() []string {
 	opts := l.Settings.Subject.Plans
+	if len(opts.Names) > 0 {
+		return opts.Names
+	}
 	plans := slices.AppendSeq([]string{opts.Default}, maps.Values(opts.Users))
 	for layer := range l.Layers {
 		plans = slices.AppendSeq(plans, maps.Keys(layer.Limits))
@@ -84,7 +89,7 @@ func (l *Limiter) namedPlans() []string {
 	return usersPlans(append(plans, PresetPlans()...))
 }
 
-// PresetPlans lists, in order, the users' plans that every limiter has.
+// PresetPlans lists, in order, the users' plans that a limiter has unless it lists its own.
 func PresetPlans() (plans []string) {
 	for _, layer := range layers.BuiltIn() {
 		plans = slices.AppendSeq(plans, maps.Keys(layer.Preset().DefaultLimits))

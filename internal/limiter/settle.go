@@ -10,7 +10,8 @@ import (
 
 // AwaitsResponse reports whether OnStatus or OnEnd has anything to do.
 func (e *Evaluation) AwaitsResponse() bool {
-	return e.find(func(m *match) bool { return len(m.Count)+len(m.Refund)+len(m.ResetOn) > 0 || m.awaitsRecord() }) != nil
+	return len(e.rules.costHeaders) > 0 ||
+		e.find(func(m *match) bool { return len(m.Count)+len(m.Refund)+len(m.ResetOn) > 0 || m.awaitsRecord() }) != nil
 }
 
 // answer is what became of a request.
@@ -20,27 +21,47 @@ type answer struct {
 	abandoned bool
 }
 
-// OnStatus makes each count what the response's status says. Where the store
-// fails, the charge stays as it was, and the store logs its own fault.
-func (e *Evaluation) OnStatus(now time.Time, status int, _ http.Header) {
+// OnStatus charges the request by its response's status and headers.
+func (e *Evaluation) OnStatus(now time.Time, status int, header http.Header) {
+	e.answer = answer{status, e.ctx.Err() != nil || status == setting.StatusClientClosed}
+	e.takeReports(header)
 	if e.isUndone {
 		return
 	}
-	a := answer{status, e.ctx.Err() != nil || status == setting.StatusClientClosed}
-	_ = e.decision.Clear(now, func(rule *layers.Rule) bool { return e.matchOf(rule).isClearedBy(a) })
-	err := e.decision.Adjust(now, func(rule *layers.Rule, _ int64) int64 { return e.matchOf(rule).costAfter(a) })
-	for i := range e.matches {
-		if m := &e.matches[i]; err == nil && m.isRefundedBy(a) {
-			e.addUsage(m, usage{refunded: m.usage.spent})
-		}
-	}
+	_ = e.decision.Clear(now, func(rule *layers.Rule) bool { return e.matchOf(rule).isClearedBy(e.answer) })
+	e.settle(now)
 	e.state.pickStatus()
+}
+
+// OnEnd is the last step of a request that was let in.
+func (e *Evaluation) OnEnd(now time.Time, trailers http.Header) {
+	if e.takeReports(trailers) && !e.isUndone {
+		e.settle(now)
+	}
+	e.recordShadowUsage()
+}
+
+// settle brings the counters and the records to what the request costs by now. If the store
+// fails, which it logs, nothing is refunded, but a reported cost still goes on the bill.
+func (e *Evaluation) settle(now time.Time) {
+	err := e.decision.Adjust(now, func(rule *layers.Rule, _ int64) int64 { return e.matchOf(rule).costAfter(e.answer) })
+	for i := range e.matches {
+		m := &e.matches[i]
+		if m.usage.admitted == 0 {
+			continue
+		}
+		refunded := m.cost - m.costAfter(e.answer)
+		if err != nil {
+			refunded = min(refunded, m.usage.refunded)
+		}
+		e.addUsage(m, usage{spent: m.cost - m.usage.spent, refunded: refunded - m.usage.refunded})
+	}
 }
 
 // costAfter is what a request costs, given its answer.
 func (m *match) costAfter(a answer) int64 {
 	switch {
-	case m.isClearedBy(a) || m.isRefundedBy(a):
+	case m.isClearedBy(a) || m.isRefundedBy(a) && !m.isReported:
 		return 0
 	case len(m.Count) == 0 || m.Count.Contain(a.status):
 		return m.cost
@@ -63,9 +84,6 @@ func (m *match) isRefundedBy(a answer) bool {
 func (m *match) isClearedBy(a answer) bool {
 	return m.ResetOn.Contain(a.status) && !m.lacksValue
 }
-
-// OnEnd is the last step of a request that was let in.
-func (e *Evaluation) OnEnd(time.Time, http.Header) { e.recordShadowUsage() }
 
 // undo gives back all that the request was charged, since a later handler has refused it.
 func (e *Evaluation) undo(now time.Time) {

@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"net/netip"
+	"strconv"
 	"strings"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/flatcache"
@@ -46,13 +47,13 @@ func (e *Evaluation) noteSighting() {
 	if !d.Refused {
 		return
 	}
-	hash := ""
+	var owner Owner
 	if m := e.matchOf(d.Rule); m != nil && m.Owner.Kind == OwnedByValues {
-		hash = m.Owner.Key
+		owner = m.Owner
 	} else if c.User == "" {
 		return // the console finds an address's own counters unaided
 	}
-	noted := string(d.Layer) + " " + string(c.Addr.AppendTo(make([]byte, 0, 40))) + " " + hash + "\n"
+	noted := string(d.Layer) + " " + string(c.Addr.AppendTo(make([]byte, 0, 40))) + " " + owner.Key + " " + strconv.FormatBool(owner.HasUser) + "\n"
 	earlier, _, _ := s.refusals.Get(c.name())
 	for line := range strings.Lines(earlier) {
 		if line == noted {
@@ -85,7 +86,7 @@ func (s *Sightings) RefusalsOf(c *Client) (refusals []SightedRefusal) {
 		refusal := SightedRefusal{Layer: layers.Layer(fields[0])}
 		refusal.Addr, _ = netip.ParseAddr(fields[1]) // it is empty where a request has none
 		if fields[2] != "" {
-			refusal.Owner = Owner{OwnedByValues, fields[2]}
+			refusal.Owner = Owner{OwnedByValues, fields[2], fields[3] == "true"}
 		}
 		refusals = append(refusals, refusal)
 	}

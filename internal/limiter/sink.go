@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/ledger"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/reload"
 )
@@ -52,8 +53,8 @@ func (l *Limiter) acquireRecorder(settings EventSettings) (*events.Recorder, err
 	}, (*events.Recorder).Close)
 }
 
-// openOverrides does nothing unless this is the limiter's first handler whose events go to Postgres.
-func (l *Limiter) openOverrides(settings EventSettings) (err error) {
+// openTables does nothing unless this is the limiter's first handler whose events go to Postgres.
+func (l *Limiter) openTables(settings EventSettings) (err error) {
 	if l.Overrides != nil || !settings.ToPostgres {
 		return nil
 	}
@@ -61,6 +62,12 @@ func (l *Limiter) openOverrides(settings EventSettings) (err error) {
 	l.Overrides, err = reload.Acquire(l.resources, []any{opts}, func() (*overrides.Table, error) {
 		return overrides.Open(opts, l.log)
 	}, (*overrides.Table).Close)
+	if err != nil {
+		return err
+	}
+	l.Ledger, err = reload.Acquire(l.resources, []any{l.Name, opts.Postgres}, func() (*ledger.Ledger, error) {
+		return ledger.Open(opts.Postgres, l.Name)
+	}, (*ledger.Ledger).Close)
 	return err
 }
 

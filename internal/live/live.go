@@ -23,6 +23,10 @@ type Limiter interface {
 	Forget(user string)
 	// Overrides is nil unless events go to Postgres.
 	Overrides() *overrides.Table
+	// Billing is nil then too.
+	Billing() Billing
+	// PeriodEnd returns when a user's current period in a quota ends. An error says that their billing day cannot be read.
+	PeriodEnd(now time.Time, user, layer string) (time.Time, error)
 
 	// Ready reports whether the instance has once reached each of its servers.
 	Ready() bool
@@ -41,6 +45,17 @@ type LayerSummary struct {
 	Parts []string
 	// Shadow says that no handler enforces it.
 	Shadow bool
+	// CountsUsers says that a signed-in user has counters that no other client shares.
+	CountsUsers bool
+	// Limits has each plan's, and under "*" that of all others.
+	Limits map[string]int64
+
+	// Period is "day" or "month" for a quota, and otherwise empty. The rest is for quotas.
+	Period string
+	Zone   *time.Location
+	// InDailyUsage says that its records are in daily_usage, and not in quota_usage.
+	InDailyUsage      bool
+	FollowsBillingDay bool
 }
 
 // Diagnosis shows whether a limiter does what its operator meant.
@@ -49,6 +64,8 @@ type Diagnosis struct {
 	// HasLookups says that keys or plans come from Postgres, and LookupFault why they do not now.
 	HasLookups  bool
 	LookupFault error
+	// DataLost says that Redis has lost its data, and that nobody has restored it or dismissed that.
+	DataLost bool
 }
 
 // HandlerActivity counts a handler's requests since the configuration was loaded.

@@ -46,6 +46,8 @@ type Counter struct {
 	// Plan is empty where all plans have one limit.
 	Plan        string
 	Used, Limit int64
+	// PeriodStart is zero unless the layer is a quota.
+	PeriodStart time.Time
 	// ResetAt is when the count resets, or the refusal ends.
 	ResetAt time.Time
 	// Refused says that every request would be refused. Otherwise RefusedCost, if

@@ -126,16 +126,16 @@ func (q *Query) Close() {
 	}
 }
 
-// Ask queues a lookup and does not wait for it. then gets the result before any
-// waiting request does, and even if all have given up. If an equal lookup is
-// joined instead, then is never called.
-func (q *Query) Ask(arg string, then func(value string, err error)) (l *Lookup, joined bool) {
+// Ask queues a lookup and does not wait for it. onResult is called before any
+// waiting request wakes, and even if all have given up. If an equal lookup is
+// joined instead, it is never called.
+func (q *Query) Ask(arg string, onResult func(value string, err error)) (l *Lookup, joined bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if l, ok := q.joinable[arg]; ok {
 		return l, true
 	}
-	l = &Lookup{arg: arg, lane: laneOf(arg), then: then}
+	l = &Lookup{arg: arg, lane: laneOf(arg), then: onResult}
 	q.joinable[arg] = l
 	return q.enqueue(l), false
 }

@@ -12,9 +12,9 @@ import (
 var ErrAnonymous = errors.New("the caller is anonymous")
 
 // Usage returns the handler that answers `usage_path` in place of the app.
-func (rs *Responder) Usage(read func() (any, error)) caddyhttp.Handler {
+func (rs *Responder) Usage(read func(*http.Request) (any, error)) caddyhttp.Handler {
 	return caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-		body, err := read()
+		body, err := read(r)
 		status := http.StatusOK
 		switch {
 		case errors.Is(err, ErrAnonymous):

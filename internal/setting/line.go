@@ -30,6 +30,12 @@ func ReadLine(outer *caddyfile.Dispenser) Line {
 	return l
 }
 
+// WithoutFirstArg returns the line as if its first argument were part of its name.
+func (l Line) WithoutFirstArg() Line {
+	l.Text, l.Args, l.tokens = l.Text+" "+l.Args[0], l.Args[1:], l.tokens[1:]
+	return l
+}
+
 // Reader takes a line. It returns the grammar of the line's block, nil if the
 // setting takes no block, or BlockWasRead.
 type Reader func(Line) (Grammar, error)

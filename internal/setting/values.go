@@ -110,11 +110,13 @@ func FormatLimit(limit int64) string {
 	return strconv.FormatInt(limit, 10)
 }
 
-// ParseCost reads what a request spends of a quota.
+// MaxCost is the most that one request, report or charge can spend.
+const MaxCost = 1_000_000_000
+
+// ParseCost reads what a request spends.
 func ParseCost(text string) (int64, error) {
-	const maxCost = 1_000_000_000
 	cost, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || cost < 0 || cost > maxCost {
+	if err != nil || cost < 0 || cost > MaxCost {
 		return 0, fmt.Errorf("%q is not a cost; write a whole number from 0 to 10^9 with no separators", text)
 	}
 	return cost, nil

@@ -1,0 +1,104 @@
+// Package billing keeps a limiter's counters and its records in Postgres in step where no
+// request does: it takes charges from the app, and restores quotas that Redis has lost.
+package billing
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/ledger"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
+)
+
+var errPlanUnknown = errors.New("the user's plan cannot be read")
+
+// Charge records a charge, and then counts it. Each of the two steps happens once however
+// often it is tried, so after an error a retry on any instance finishes the work.
+func Charge(ctx context.Context, now time.Time, l *limiter.Limiter, c live.Charge) error {
+	client := &limiter.Client{User: c.User}
+	counters, err := chargedCounters(l, now, client, c.Layers)
+	if err != nil {
+		return err
+	}
+	plan, err := planOf(l, now, c.User)
+	if err != nil {
+		return err
+	}
+
+	entry := ledger.Charge{UserID: c.User, Reference: c.Reference, Layers: c.Layers, Amount: c.Amount, At: now}
+	for _, counter := range counters {
+		hasEnforcedTwin := slices.ContainsFunc(counters, func(other limiter.Counter) bool { return other.Layer == counter.Layer && !other.Shadow })
+		if counter.Model().Quota && !(counter.Shadow && hasEnforcedTwin) {
+			l.UsageRows(now, c.User, plan.Name, &counter, func(row events.Usage) {
+				row.Corrected = c.Amount
+				entry.Usage = append(entry.Usage, row)
+			})
+		}
+	}
+	receipt, err := l.Ledger.Record(ctx, entry)
+	if errors.Is(err, ledger.ErrConflict) {
+		return live.ErrOtherCharge
+	}
+	if err != nil || receipt.Counted {
+		return err
+	}
+	if err := l.ChargeOnce(now, receipt.At, client, plan, counters, c.Amount, receipt.ID); err != nil {
+		return live.StoreError{Err: err}
+	}
+	// Without this note, a retry after Redis has lost its data and been restored would count the charge again.
+	return l.Ledger.MarkCounted(context.WithoutCancel(ctx), receipt)
+}
+
+// chargedCounters returns the user's counters in the named layers, those in shadow too.
+func chargedCounters(l *limiter.Limiter, now time.Time, client *limiter.Client, names []string) (counters []limiter.Counter, err error) {
+	var chargeable []string
+	for _, layer := range l.OnePerCounter() {
+		if !layer.Key.IsOnly(limiter.PartUser) {
+			continue
+		}
+		chargeable = append(chargeable, layer.Name())
+		if slices.Contains(names, layer.Name()) {
+			counters = append(counters, layer.Counter(limiter.Owner{}, l.OverridesOf(now, client)))
+		}
+	}
+	for _, name := range names {
+		if !slices.Contains(chargeable, name) {
+			cause := "is not counted by the user alone"
+			if !l.HasLayer(name) {
+				cause = "is not one of this limiter's layers"
+			}
+			slices.Sort(chargeable)
+			return nil, live.LayerError(fmt.Sprintf("%.40q %s, so nothing was charged; those that take a charge are: %s",
+				name, cause, cmp.Or(strings.Join(slices.Compact(chargeable), ", "), "none")))
+		}
+	}
+	return counters, nil
+}
+
+// planOf guesses nothing that a server could tell later. But a charge has no token, so
+// where a claim names the plan, it goes by the user's last request at this instance.
+func planOf(l *limiter.Limiter, now time.Time, user string) (limiter.Plan, error) {
+	plan, err := l.ReadPlan(now, subject.Subject{User: user})
+	switch {
+	case err != nil:
+		return plan, live.StoreError{Err: err}
+	case plan.Doubt != limiter.Sure:
+		return plan, errPlanUnknown
+	case plan.BillingDayUnknown:
+		return plan, limiter.ErrBillingDayUnknown
+	case !l.MayBeClaimed(now, user, plan):
+	case slices.Contains(l.Plans(), l.Sightings.PlanOf(user)):
+		plan.Name = l.Sightings.PlanOf(user)
+	default:
+		plan.Doubt = limiter.Claimed
+	}
+	return plan, nil
+}
