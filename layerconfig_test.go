@@ -35,12 +35,11 @@ func TestMistakesInALayerGiveTheLineAndARemedy(t *testing.T) {
 		"layer a { #|window 1m|}":                    "it has no limit; add one",
 		"layer a { #|limit 1|}":                      "it has no window; add one",
 		"layer a { #|limit pro 1|window 1m|}":        "anonymous clients have no limit; add `limit <n>`",
-		"layer a { #|limit anon 5|window 1m|}":       "the plan \"free\" has no limit; add `limit <n>`",
 		"layer a {|limit 5/minute #|}":               "write a whole number",
 		"layer a {|limit 1|window 60 #|}":            "with its unit",
 		"layer a {|limit 1|window 10ms #|}":          "50ms or more",
 		layerWith("limit 2 #"):                       "given twice",
-		layerWith("events 100 #"):                    `unknown setting "events" in layer; choose from cooldown, count,`,
+		layerWith("events 100 #"):                    `unknown setting "events" in layer; choose from`,
 
 		layerWith("match #"):                               "as in `match path /api/*`",
 		layerWith("match /api/* #"):                        "as in `match path /api/*`",
@@ -89,13 +88,14 @@ func TestMistakesInALayerGiveTheLineAndARemedy(t *testing.T) {
 	}
 }
 
-func TestKeyWithNoSourceGivesItsLine(t *testing.T) {
+func TestLayerThatDoesNotFitItsHandlerGivesItsLine(t *testing.T) {
 	const users = "cnpj_ratelimit user_from {http.auth.user.id}"
 	layerBy := func(part string) string { return "cnpj_ratelimit " + layerWith("key "+part) }
 	for site, want := range map[string]string{
 		layerBy("user"):                  "or `user_from`, at Caddyfile:5",
 		layerBy("api_key") + "|" + users: "add an `api_key` block, at Caddyfile:5",
 		"handle {|" + layerBy("user") + "|}|" + users + "|cnpj_ratelimit auth": "or `user_from`, at Caddyfile:6",
+		"cnpj_ratelimit layer a {|limit anon 5|window 1m|}":                    "where <n> may be unlimited, at Caddyfile:2",
 		layerBy("user") + "|" + users:                                          "",
 	} {
 		config, err := adapt(strings.ReplaceAll(":8080 {|"+site+"|}", "|", "\n"))

@@ -174,6 +174,7 @@ func (b *ruleBuilder) add(rule *layers.Rule, s *Layer) *limiter.HandlerLayer {
 	if len(layer.Count) > 0 || rule.CustomModel != nil && (len(layer.Refund) > 0 || layer.CostHeader != "") {
 		rule.StaysCounted = layer.StaysCounted
 	}
+	rule.PerUser = layer.CountsUsers()
 	calendar := rule.Model().Calendar
 	rule.FollowsBillingDay = calendar != nil && calendar.Unit == "month" && layer.CountsUsers() && orZero(b.h.Plans).BillingDayQuery != ""
 	b.layers = append(b.layers, layer)

@@ -113,7 +113,7 @@ func TestAnswersMatchOpenAPI(t *testing.T) {
 	t.Parallel()
 	r, bare, all := withHistory(t), withoutHistory(t), operations(t)
 	needsHistory := []string{"listEvents", "exportEvents", "listTop", "whatIf", "eraseUser", "listUsage", "exportUsage", "listOverrides", "addOverride", "endOverride",
-		"charge", "restore"}
+		"charge", "restore", "dismissLoss"}
 
 	r.user("42").Passes(account, 1)
 	r.at("192.0.2.7").Passes(lookup, 1)
@@ -135,7 +135,7 @@ func TestAnswersMatchOpenAPI(t *testing.T) {
 	}
 	// The erasure took the override with it, so its end names no client.
 	equal(t, "changes", regexp.MustCompile(`h:\w+`).ReplaceAllString(r.changes(), "h:…"),
-		"add_override 42, reset_counter logins h:…, reset_user 42, drop_plan 42, erase_user 42, end_override , reset_ip 192.0.2.7")
+		"restore , add_override 42, reset_counter logins h:…, reset_user 42, drop_plan 42, erase_user 42, dismiss_loss , end_override , reset_ip 192.0.2.7")
 	equal(t, "what is left counted", r.live("users/42")+" "+r.live("ips/192.0.2.7"), "free: anon:")
 
 	r.postgres.Kill()

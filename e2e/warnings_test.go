@@ -223,18 +223,12 @@ func TestMistakesThatTrafficShowsAreWarnedOf(t *testing.T) {
 }
 
 // The servers that the files name do not answer, which is a fault and no warning.
-func TestTheExamplesAndTheReadmeGetNoWarning(t *testing.T) {
+func TestTheExamplesAndTheManualGetNoWarning(t *testing.T) {
 	t.Parallel()
-	caddyfiles := map[string]string{}
-	for _, path := range glob(t, "../examples/*/Caddyfile*") {
-		caddyfiles[path] = readFile(t, path)
-	}
-	for i, block := range caddyfileBlock.FindAllStringSubmatch(readFile(t, "../README.md"), -1) {
-		if topLevel.MatchString(block[1]) {
-			caddyfiles[fmt.Sprint("README ", i)] = block[1]
+	for name, caddyfile := range publishedCaddyfiles(t) {
+		if !strings.Contains(caddyfile, "cnpj_ratelimit ") {
+			continue
 		}
-	}
-	for name, caddyfile := range caddyfiles {
 		t.Run(strings.TrimPrefix(name, "../"), func(t *testing.T) {
 			t.Parallel()
 			s := newStack(t)

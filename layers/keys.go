@@ -86,7 +86,7 @@ func (w *keyWriter) appendChecks(checks []check, now time.Time, req *Request) []
 		limit, _ := match.LimitInForce(req.planIn(match.Rule))
 		checks = append(checks, check{
 			Match: match, position: int16(i), byUser: req.countsByUser(match), limit: limit, amount: match.Cost,
-			countOnly: req.spares(match), startsNoLock: req.UserUnsure,
+			countOnly: req.spares(match), startsNoLock: req.UserUnsure && (match.PerUser || len(match.Limits) > 1),
 		})
 		c := &checks[len(checks)-1]
 		if c.ChargesLater {

@@ -24,7 +24,8 @@ type Request struct {
 	BillingDay int
 	// BillingDayUnknown says that it could not be read. The layers that follow it then count, but refuse nothing.
 	BillingDayUnknown bool
-	// UserUnsure says that the client may be a user who could not be looked up. Its refusal starts no lock.
+	// UserUnsure says that the client may be a user who could not be looked up. Its refusal
+	// starts no lock in a layer where a user would have another counter or limit.
 	UserUnsure bool
 }
 

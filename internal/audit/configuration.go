@@ -67,7 +67,7 @@ func boundsEachClient(layer, other *limiter.HandlerLayer) bool {
 		return false
 	}
 	for _, path := range pathStarts(other) {
-		if !slices.ContainsFunc(pathStarts(layer), func(start string) bool { return strings.HasPrefix(path, strings.ToLower(start)) }) {
+		if path != "" && !slices.ContainsFunc(pathStarts(layer), func(start string) bool { return strings.HasPrefix(path, strings.ToLower(start)) }) {
 			return false
 		}
 	}

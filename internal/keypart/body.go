@@ -37,9 +37,6 @@ func readBody(r *http.Request, enforced bool) *Body {
 	if r.Body == nil || r.Body == http.NoBody {
 		return b
 	}
-	if r.ContentLength > maxBodySize {
-		return &Body{unreadable: true}
-	}
 	if data := receive(r, enforced); len(data) > 0 {
 		b.unreadable = len(data) > maxBodySize || !b.parse(r.Header, string(data))
 	}

@@ -48,7 +48,7 @@ var bodies = []struct {
 	{jsonType, "", "user", empty},
 	{jsonType, `{}`, "user", empty},
 	{jsonType, `{"user":" "}`, "user", empty},
-	{jsonType, ` {"x":[1e999,{"user":"b"}], "x":1, "user" : " Ana\u001f" }`, "user", ana},
+	{jsonType, ` {"x":[1e999,{"user":"b"}], "x":1, "user" : " Ana\u001f" }`, "user", Value{Text: "ana", Respelt: true}},
 	{jsonType, `{"\u0075ser":"\u0041na"}`, "user", ana},
 	{jsonType, `{"user":"JOSÉ"}`, "user", Value{Text: "josé"}},
 	{jsonType, `{"user": 12345678901234567890 }`, "user", Value{Text: "12345678901234567890"}},
@@ -187,7 +187,7 @@ func TestReadBodyIsBounded(t *testing.T) {
 	}{
 		{65536, 65536, 65536, ana},
 		{65536, -1, 65536, ana},
-		{65537, 65537, 0, ambiguous},
+		{65537, 65537, 65537, ambiguous},
 		{200000, -1, 65537, ambiguous},
 	} {
 		body := "user=Ana&x=" + strings.Repeat("x", c.size-len("user=Ana&x="))

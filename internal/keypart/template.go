@@ -100,11 +100,11 @@ func (t *Template) Value(r *http.Request) Value {
 	if !ok {
 		return Value{}
 	}
-	var anyAmbiguous, anyEmpty bool
+	var anyAmbiguous, anyEmpty, anyRespelt bool
 	text, err := replacer.ReplaceFunc(t.text, func(name string, found any) (any, error) {
 		value := placeholderValue(r, replacer, name, caddy.ToString(found))
 		anyAmbiguous = anyAmbiguous || value.Ambiguous
-		anyEmpty = anyEmpty || value.Text == ""
+		anyEmpty, anyRespelt = anyEmpty || value.Text == "", anyRespelt || value.Respelt
 		return value.Text, nil
 	})
 	switch {
@@ -113,7 +113,7 @@ func (t *Template) Value(r *http.Request) Value {
 	case anyEmpty:
 		return Value{}
 	}
-	return Value{Text: fold(text)}
+	return Value{Text: fold(text), Respelt: anyRespelt}
 }
 
 // Normalize returns the Text that a request would have if it filled in the template as text.
@@ -124,8 +124,9 @@ func (t *Template) Normalize(text string) string {
 	return Normalize(text)
 }
 
-// wholeURLPlaceholder matches those in whose values an e-mail address is only one part of many.
-var wholeURLPlaceholder = regexp.MustCompile(`^http\.request\.(orig_)?uri(\.path|\.path\.dir|\.query|\.prefixed_query)?(_escaped)?$`)
+// fieldPlaceholder matches those that are one field of a request, which an app may read as an e-mail
+// address. In the others, such as a certificate's subject or a user agent, an address is only one part of many.
+var fieldPlaceholder = regexp.MustCompile(`^http\.(regexp\.|request\.(cookie\.|(orig_)?uri\.(query\.|path\.(\d|file))|header\..*(?i:mail|user$|username|login)))`)
 
 // placeholderValue compares the text that Caddy found with what the app might find.
 func placeholderValue(r *http.Request, replacer *caddy.Replacer, placeholder, text string) Value {
@@ -134,12 +135,12 @@ func placeholderValue(r *http.Request, replacer *caddy.Replacer, placeholder, te
 	case strings.HasPrefix(placeholder, hostPlaceholder):
 		hostport, _ := replacer.GetString(hostportPlaceholder)
 		value = hostValue(r, placeholder, hostport)
-	case strings.EqualFold(placeholder, "http.request.header.X-Forwarded-Host"):
+	case strings.EqualFold(placeholder, "http.request.header.X-Forwarded-Host") && !strings.Contains(text, ","):
 		value = hostValue(r, hostportPlaceholder, text)
-	case wholeURLPlaceholder.MatchString(placeholder):
-		value = foldedValue(text)
-	default:
+	case fieldPlaceholder.MatchString(placeholder):
 		value = valueOf(text)
+	default:
+		value = foldedValue(text)
 	}
 	agreed := true
 	if name, ok := strings.CutPrefix(placeholder, "http.request.header."); ok {

@@ -35,7 +35,7 @@ func TestTemplateValue(t *testing.T) {
 		want        Value
 	}{
 		{"A:{http.request.host}:" + userParam, "user=+Ana", nil, Value{Text: "a:example.com:ana"}},
-		{"{http.request.host}:" + userParam, "user=Ana+<ana@example.com>", nil, Value{Text: "example.com:ana@example.com"}},
+		{"{http.request.host}:" + userParam, "user=Ana+<ana@example.com>", nil, Value{Text: "example.com:ana@example.com", Respelt: true}},
 		{"{http.request.uri}", "to=ana@example.com&page=2", nil, Value{Text: "/?to=ana@example.com&page=2"}},
 		{"{system.slash}" + userParam, "user=Ana", nil, Value{Text: "/ana"}},
 		{"{http.request.host}:" + userParam, "user=+", nil, empty},

@@ -18,25 +18,28 @@ type Value struct {
 	Text string
 	// Ambiguous says that the app might read another value from the same request.
 	Ambiguous bool
+	// Respelt says that Text differs from what was sent by more than case and padding. The app may keep the two apart.
+	Respelt bool
 }
 
 var ambiguous = Value{Ambiguous: true}
 
 func valueOf(text string) Value {
 	value := foldedValue(text)
-	text, ok := bareAddress(value.Text)
+	bare, ok := bareAddress(value.Text)
 	if !ok || value.Ambiguous {
 		return ambiguous
 	}
-	return Value{Text: text}
+	return Value{Text: bare, Respelt: value.Respelt || bare != value.Text}
 }
 
-// foldedValue is valueOf for text that cannot be an e-mail address.
+// foldedValue is valueOf for text that no app reads as an e-mail address.
 func foldedValue(text string) Value {
 	if !utf8.ValidString(text) || len(text) > maxSpeltSize && !isASCII(text) {
 		return ambiguous
 	}
-	return Value{Text: fold(text)}
+	folded := fold(text)
+	return Value{Text: folded, Respelt: folded != strings.ToLower(strings.TrimSpace(text))}
 }
 
 // Normalize returns the Text that a request with this value would have.

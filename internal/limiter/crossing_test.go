@@ -45,11 +45,16 @@ var layerKinds = []layerKind{
 	{settings: "key ip\nwindow 1h"},
 	{settings: "key ip\nwindow 1h\ncooldown 1h\ncount 200", guard: true},
 	{settings: "key user\nwindow 1h", perUser: true},
+	{settings: "key user\nperiod month", perUser: true},
+	{settings: "key ip\nperiod day"},
+	{settings: "key api_key\nperiod day\ncost_header X-Cost", perUser: true, typed: typedKey},
 	{settings: "key global\nwindow 1h", guard: true},
-	{settings: "key api_key\nwindow 1h", perUser: true, typed: func(c *crossing) []string { return []string{"key-" + c.user} }},
+	{settings: "key api_key\nwindow 1h", perUser: true, typed: typedKey},
 	{settings: "key body name\nwindow 1h", guard: true, typed: func(*crossing) []string { return []string{"Ana"} }},
 	{settings: "key user {host}\nwindow 1h", typed: func(c *crossing) []string { return []string{c.user, "example.com"} }},
 }
+
+func typedKey(c *crossing) []string { return []string{"key-" + c.user} }
 
 // overrideKinds give the row for a case, as "user_id, ip, layer, max_count".
 var overrideKinds = map[string]string{
@@ -181,8 +186,9 @@ func cross(r *rig, all []*crossing) {
 	r.stop()
 	for _, c := range all {
 		// A shadow quota records what it would have admitted, which the other tests check.
-		if c.layer == "daily" && !c.shadow {
-			spent := r.rows("SELECT coalesce(sum(spent - refunded), 0) FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 AND user_id = $2", c.user)
+		if isQuota := c.layer == "daily" || c.layer == "monthly" || strings.Contains(c.settings, "period"); isQuota && !c.shadow {
+			spent := r.rows(`SELECT coalesce(sum(net), 0) FROM (SELECT limiter, user_id, spent - refunded AS net FROM cnpj_ratelimit.daily_usage
+				UNION ALL SELECT limiter, user_id, spent - refunded FROM cnpj_ratelimit.quota_usage) u WHERE limiter = $1 AND user_id = $2`, c.user)
 			equal(r.t, c.String()+"what is recorded", spent, fmt.Sprintf("(%d)", passed[c]))
 		}
 	}

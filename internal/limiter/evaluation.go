@@ -51,8 +51,9 @@ type match struct {
 	cost  int64
 	// request has the placeholders that the layer's own matchers set.
 	request *http.Request
-	// lacksValue says that a field or a placeholder of the key was empty or ambiguous.
-	lacksValue bool
+	// isDoubtful says that the app may have read the request as one for another route or
+	// account: its path has several readings, or a value of its key was respelt, empty or ambiguous.
+	isDoubtful bool
 	// isReported says that the app has said what the request cost, and that cost is now its word.
 	isReported bool
 	// usage is what the request adds to the user's records, if the layer keeps any.

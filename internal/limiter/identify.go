@@ -65,7 +65,7 @@ func (e *Evaluation) findCounters(now time.Time, r *http.Request) {
 				}
 				value = body.Field(part.field)
 			}
-			m.lacksValue = m.lacksValue || value.Text == ""
+			m.isDoubtful = m.isDoubtful || value.Text == "" || value.Respelt
 			e.limiter.logOddValue(m.HandlerLayer, part, value)
 			return value
 		})

@@ -67,7 +67,10 @@ func (l *Limiter) appendCovering(matches []match, r *http.Request, rules *RuleSe
 		if layer.Own {
 			cost = l.costOf(layer, request, sent.Path)
 		}
-		matches = append(matches, match{Counter: Counter{HandlerLayer: layer}, route: found.Route, cost: cost, request: found.Request})
+		matches = append(matches, match{
+			Counter: Counter{HandlerLayer: layer}, route: found.Route, cost: cost, request: found.Request,
+			isDoubtful: len(layer.ResetOn) > 0 && (request.PathHasOtherReadings() || !matcher.IsClean(sent.Path)),
+		})
 	}
 	return matches
 }

@@ -16,7 +16,8 @@ func TestAKeyThatCannotBeLookedUpGetsA503InPlaceOfARefusal(t *testing.T) {
 		postgres := testbed.StartPostgres(t)
 		postgres.Kill()
 		r := serveOn(t, postgres, store, withUsagePath, block("api_key", `query "SELECT 1 WHERE $1 = 'known'"`),
-			block("layer rate", "match path /api/*", "key user", "limit 2", "limit free 100", "window 1h", "cooldown 24h"))
+			block("layer rate", "match path /api/*", "key user", "limit 2", "limit free 100", "window 1h", "cooldown 24h"),
+			block("layer flat", "match path /flat", "limit 0", "window 1h", "cooldown 24h", "escalate 2 48h"))
 		customer, junk := r.With("X-API-Key", "known"), r.With("X-API-Key", "junk")
 
 		customer.Passes(lookup, 2)
@@ -25,11 +26,17 @@ func TestAKeyThatCannotBeLookedUpGetsA503InPlaceOfARefusal(t *testing.T) {
 		}
 		customer.Get(usagePath).Is("503")
 		address := limiter.NewClient("", netip.MustParseAddr("192.0.2.1"))
-		counter, _ := r.limiter().RuleSets[0].Layers[0].CounterOf(&address, nil)
+		counter, _ := r.limiter().RuleSets[0].Layers[1].CounterOf(&address, nil)
 		status, err := r.limiter().Read(time.Now(), &address, limiter.Plan{Name: "anon"}, counter, 1)
 		must(t, err)
 		equal(t, "the address is locked", time.Until(status.ResetAt) > 2*time.Hour, false)
 		r.Get(lookup).Is("429 rate 0/2").HasHeader("Retry-After", "86400")
+
+		junk.Get("/flat").Is("503")
+		flat, _ := r.limiter().RuleSets[0].Layers[0].CounterOf(&address, nil)
+		status, err = r.limiter().Read(time.Now(), &address, limiter.Plan{Name: "anon"}, flat, 1)
+		must(t, err)
+		equal(t, "it is locked where a user would fare no better", time.Until(status.ResetAt) > 2*time.Hour, true)
 
 		postgres.Start()
 		testbed.Eventually(t, "the key's own limit", func() bool { return customer.Get(lookup).Code == http.StatusOK })

@@ -71,7 +71,7 @@ func (m *match) costAfter(a answer) int64 {
 	return 0
 }
 
-// isRefundedBy takes any error of a client that has gone for one that its going caused.
+// isRefundedBy gives a client that has hung up no refund, unless 499 is listed: its going may have caused the error.
 func (m *match) isRefundedBy(a answer) bool {
 	if a.abandoned {
 		return m.Refund.Contain(setting.StatusClientClosed)
@@ -79,11 +79,9 @@ func (m *match) isRefundedBy(a answer) bool {
 	return m.Refund.Contain(a.status)
 }
 
-// isClearedBy spares the counters that stand in for a missing value. They are no one
-// account's, so a guesser could clear them by signing in to their own.
-func (m *match) isClearedBy(a answer) bool {
-	return m.ResetOn.Contain(a.status) && !m.lacksValue
-}
+// isClearedBy wants a request beyond doubt. Otherwise a guesser could clear a victim's
+// count with a good answer from another route, or by signing in to a look-alike account.
+func (m *match) isClearedBy(a answer) bool { return m.ResetOn.Contain(a.status) && !m.isDoubtful }
 
 // undo gives back all that the request was charged, since a later handler has refused it.
 func (e *Evaluation) undo(now time.Time) {

@@ -62,7 +62,7 @@ func TestResetOnClearsOnlyTheAccountThatSignedIn(t *testing.T) {
 	onEachStore(t, func(t *testing.T, store string) {
 		for _, counting := range []string{"count 401", "count_after 401"} {
 			name := strings.Fields(counting)[0]
-			r := serve(t, store, block("layer "+name, "match path /login", "key body name", counting, "reset_on 2xx", "limit 3", "window 1h"))
+			r := serve(t, store, block("layer "+name, "match path /login*", "key body name", counting, "reset_on 2xx", "limit 3", "window 1h"))
 			logIn := func(body, status, want string) {
 				t.Helper()
 				r.Post("/login?status="+status, "application/json", body).Is(status + " " + name + " " + want)
@@ -75,6 +75,8 @@ func TestResetOnClearsOnlyTheAccountThatSignedIn(t *testing.T) {
 			logIn(ana, "200", "3/3")
 			logIn(ana, "401", "2/3")
 			logIn(bia, "401", "0/3")
+			logIn(`{"name": "ａｎａ"}`, "200", "2/3")
+			r.Post("/login/../health", "application/json", ana).Is("200 " + name + " 2/3")
 			logIn(ambiguous, "200", "1/3")
 			logIn(nameless, "200", "1/3")
 		}

@@ -43,14 +43,15 @@ func TestSettingsThatFailInSilenceAreWarnedOf(t *testing.T) {
 		layer("match path /login|count 401|reset_on 200"): "clear their own count",
 		layer("match path /login|count 401|reset_on 200|key ip {query.email}"): "",
 
-		byAccount:                                             fillsStore,
-		byAccount + "|burst":                                  fillsStore,
-		byAccount + "|auth|auth_prefixes /login":              "",
-		byAccount + "|layer b {|limit 100|window 1m|}":        "",
-		byAccount + "|layer b {|limit 100|window 1m|shadow|}": fillsStore,
-		"layer a {|key {header.X-Tenant}|limit 5|window 1d|}": fillsStore,
-		"layer a {|key user {host}|limit 5|window 1d|}":       "",
-		layer("key {header.X-Tenant}"):                        "",
+		byAccount:                                fillsStore,
+		byAccount + "|burst":                     fillsStore,
+		byAccount + "|auth|auth_prefixes /login": "",
+		"auth|auth_prefixes /login|layer a {|match path_regexp ^/login$|key body name|limit 5|window 1h|}": "",
+		byAccount + "|layer b {|limit 100|window 1m|}":                                                     "",
+		byAccount + "|layer b {|limit 100|window 1m|shadow|}":                                              fillsStore,
+		"layer a {|key {header.X-Tenant}|limit 5|window 1d|}":                                              fillsStore,
+		"layer a {|key user {host}|limit 5|window 1d|}":                                                    "",
+		layer("key {header.X-Tenant}"):                                                                     "",
 	} {
 		text := "cnpj_ratelimit {\n" + strings.ReplaceAll(settings, "|", "\n") + "\n}"
 		serve(t, site.JWT, block("plans", "claim plan"), text).warns(settings, want)

@@ -1,7 +1,6 @@
 package matcher
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -168,14 +167,15 @@ func (sets Sets) Mention(text string) bool {
 	return false
 }
 
-// PathStarts returns what the paths that the sets match begin with. A set that names no path gives "/".
+// PathStarts returns what the paths that the sets match begin with. A set that has no `path` gives
+// "", since its other matchers may hold for any path or for few.
 func (sets Sets) PathStarts() (starts []string) {
 	for i := range sets {
 		for _, pattern := range sets[i].paths {
-			starts = append(starts, cmp.Or(pattern.literal, "/"))
+			starts = append(starts, pattern.literal)
 		}
 		if sets[i].paths == nil {
-			starts = append(starts, "/")
+			starts = append(starts, "")
 		}
 	}
 	return starts

@@ -49,7 +49,7 @@ func Load(ctx caddy.Context, raw caddyhttp.RawMatcherSets) (Sets, error) {
 		}
 		s := set{modules: modules}
 		for name, raw := range flatten(modules) {
-			s.namesHEAD = s.namesHEAD || bytes.Contains(raw, []byte(http.MethodHead))
+			s.namesHEAD = s.namesHEAD || !strings.HasPrefix(name, "path") && !strings.HasPrefix(name, "header") && bytes.Contains(raw, []byte(http.MethodHead))
 			s.maySetPlaceholders = s.maySetPlaceholders || !slices.Contains(readOnly, name)
 		}
 		for _, name := range slices.Sorted(maps.Keys(modules)) {

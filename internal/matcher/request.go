@@ -34,11 +34,16 @@ func Prepare(r *http.Request) Request {
 	if r.Method == http.MethodHead {
 		prepared.varyReadings(func(r *http.Request) { r.Method = http.MethodGet })
 	}
-	// A final dot makes no other host.
+	// acme.test. is the same host as acme.test.
 	if host := strings.Replace(strings.TrimSuffix(r.Host, "."), ".:", ":", 1); host != r.Host {
 		prepared.varyReadings(func(r *http.Request) { r.Host = host })
 	}
 	return prepared
+}
+
+// PathHasOtherReadings reports whether some app would read the path otherwise than Caddy's matchers do.
+func (r *Request) PathHasOtherReadings() bool {
+	return slices.ContainsFunc(r.otherReadings, func(other *http.Request) bool { return other.URL.Path != r.URL.Path })
 }
 
 func (r *Request) addReading(of *http.Request, change func(*http.Request)) {
@@ -46,6 +51,7 @@ func (r *Request) addReading(of *http.Request, change func(*http.Request)) {
 	reading.URL = new(*of.URL)
 	change(reading)
 	placeholders.Set("http.request.method", reading.Method)
+	placeholders.Set("http.request.host", (&url.URL{Host: reading.Host}).Hostname())
 	placeholders.Set("http.request.uri.path", reading.URL.Path)
 	r.otherReadings = append(r.otherReadings, reading)
 }
@@ -75,7 +81,7 @@ func otherPaths(u *url.URL) (paths []string) {
 	return paths
 }
 
-// keptEscaped has what a pattern's * or a regexp's dot would not match.
+// These stay escaped, so that a pattern's * and a regexp's dot match them inside a segment.
 var keptEscaped = strings.NewReplacer("/", "%2F", "\n", "%0A")
 
 // joinKeepingDots escapes the segments that Caddy's matchers would resolve.
