@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
@@ -106,9 +107,14 @@ func (*App) Stop() error { return nil }
 func (a *App) Cleanup() error {
 	if a.started.Load() && !caddy.Exiting() {
 		a.resources.ReleaseSoon()
-	} else {
-		a.resources.Release()
+		return nil
 	}
+	if caddy.Exiting() {
+		for _, l := range a.limiters {
+			l.Places.ReturnAll(time.Now())
+		}
+	}
+	a.resources.Release()
 	return nil
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-// Layer is a limit of your own. It counts over either a window or a period.
+// Layer is a limit of your own. It has one of `window`, `period` and `concurrent`.
 type Layer struct {
 	// The limit of each plan, and under `*` that of every plan with none of its own. Required.
 	Limits map[string]Limit `json:"limits,omitempty"`
@@ -25,6 +25,10 @@ type Layer struct {
 	// `day` or `month` makes the layer a quota, whose count starts afresh at
 	// midnight or with the month, and whose usage is recorded.
 	Period string `json:"period,omitempty"`
+
+	// Limits how many requests are in progress at once, over all instances. A request holds
+	// its place until its response has ended, its client has gone or its WebSocket has closed.
+	Concurrent bool `json:"concurrent,omitempty"`
 
 	// The IANA zone of the period. Default: that of `daily` or `monthly`, or else UTC.
 	Timezone string `json:"timezone,omitempty"`
@@ -124,6 +128,7 @@ func (l *Layer) grammar() setting.Grammar {
 		"limit":       l.readLimit,
 		"window":      setting.Single(&l.Window, setting.ParseSlidingWindow),
 		"period":      setting.Choice(&l.Period, periodChoices),
+		"concurrent":  setting.Toggle(&l.Concurrent),
 		"timezone":    setting.Text(&l.Timezone, setting.Parses(setting.ParseZone)),
 		"cost":        l.readCost,
 		"refund":      statusList(&l.Refunds),

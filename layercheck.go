@@ -44,16 +44,18 @@ func (l *Layer) validate() error {
 func (l *Layer) checkKind() error {
 	hasWindow, hasPeriod := l.Window != nil, l.Period != ""
 	switch {
-	case hasWindow && hasPeriod:
-		return errors.New("it has both a window and a period; keep one, or make two layers")
-	case hasWindow && l.Timezone != "":
+	case hasWindow && hasPeriod || l.Concurrent && (hasWindow || hasPeriod):
+		return errors.New("it has more than one of window, period and concurrent; keep one, or make two layers")
+	case !hasWindow && !hasPeriod && !l.Concurrent:
+		return errors.New("it has no window; add one, as in `window 1m`, or else `period month` or `concurrent`")
+	case !hasPeriod && l.Timezone != "":
 		return errors.New("timezone says where a period begins, and this layer has none; remove it")
 	case hasWindow:
 		return setting.CheckSlidingWindow(l.Window)
-	case !hasPeriod:
-		return errors.New("it has no window; add one, as in `window 1m`, or else `period month`")
 	case l.Cooldown != nil || l.Escalate != nil || len(l.CountAfter) > 0 || len(l.ResetOn) > 0:
 		return errors.New("cooldown, escalate, count_after and reset_on need a window; remove them, or put them in another layer")
+	case l.Concurrent && (len(l.Costs) > 0 || len(l.Refunds) > 0 || len(l.Count) > 0 || l.CostHeader != ""):
+		return errors.New("a request takes one place whatever its answer, so cost, cost_header, refund and count mean nothing here; remove them")
 	}
 	return setting.CheckChoice(l.Period, periodChoices)
 }

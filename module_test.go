@@ -276,6 +276,10 @@ func BenchmarkServeHTTP(b *testing.B) {
 		}
 		benchmark(b, site.Serve(b, limits, own, "respond ok").SignedIn("1"), http.StatusOK)
 	})
+	b.Run("user-concurrent", func(b *testing.B) {
+		const streams = "cnpj_ratelimit layer streams {\nkey user\nconcurrent\nlimit 10\n}"
+		benchmark(b, site.Serve(b, limits, streams, "respond ok").SignedIn("1"), http.StatusOK)
+	})
 	b.Run("user-60-other-layers", func(b *testing.B) {
 		others := ""
 		for i := range 60 {

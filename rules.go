@@ -125,7 +125,7 @@ func (b *ruleBuilder) addOwn(name string, s *Layer) {
 	label := "layer " + name
 	b.errs.Check("layers", checkLayerName(name))
 	b.errs.Check(label, s.validate())
-	rule := &layers.Rule{Layer: layers.Layer(name), CustomModel: limiter.OwnModel(s.Period)}
+	rule := &layers.Rule{Layer: layers.Layer(name), CustomModel: limiter.OwnModel(s.Period, s.Concurrent)}
 	if s.Period != "" && len(b.layers) > 0 && !b.layers[0].Own && b.layers[0].Model().Quota {
 		rule.Zone = b.layers[0].Zone // that of daily or else monthly
 	}

@@ -52,7 +52,7 @@ func resetClient(r *request, c client) (string, error) {
 	}
 	err := reset(c.name())
 	counted := slices.DeleteFunc(s.Counters, func(counter live.Counter) bool {
-		return counter.Used == 0 || counter.Owner.Everyone
+		return counter.Used == 0 || counter.Owner.Everyone || counter.Concurrent
 	})
 	for _, counter := range counted {
 		if counter.Refuses() {

@@ -54,6 +54,9 @@ func (r *request) resetKey(key counterKey, s live.Standing) (outcome string, err
 	var used int64
 	var owner live.Owner
 	for _, counter := range s.Counters {
+		if counter.Concurrent {
+			return "", badParameter("layer", key.layer+" counts requests in progress, which no reset ends; raise its limit with an override")
+		}
 		used, owner, err = max(used, counter.Used), counter.Owner, cmp.Or(err, counter.Reset())
 	}
 	err = cmp.Or(err, s.Fault)

@@ -40,7 +40,7 @@ func (r *request) verdictOn(c client, s standing) (v verdict) {
 		switch {
 		case endsOverride(counter):
 			ids, effects = append(ids, counter.ID()), append(effects, "ends "+describeOverride(counter.Override))
-		case !counter.TooLow:
+		case !counter.TooLow && !counter.Concurrent:
 			ids, effects = append(ids, counter.ID()), append(effects, "resets "+describeCounter(c, counter))
 		}
 	}
@@ -91,6 +91,8 @@ func (r *request) reason(c client, s standing, counter live.Counter) string {
 		text, until = text+", where an override sets the limit to "+count(counter.Limit)+",", counter.Override.Until
 	case counter.TooLow:
 		return text + " for as long as the limit is " + count(counter.Limit)
+	case counter.Concurrent:
+		return text + " until one of " + plural(counter.Used, "request") + " in progress ends"
 	case !counter.Refused:
 		text += fmt.Sprintf(" for requests that cost %s or more, since %s of %s are left,",
 			count(counter.RefusedCost), count(counter.Limit-counter.Used), count(counter.Limit))

@@ -65,6 +65,9 @@ func (c *check) status(now time.Time) Status {
 			wait = c.lockLeft
 		}
 	}
+	if c.Model().Concurrent {
+		wait = time.Second // nobody knows when a request will end
+	}
 	if c.period != nil {
 		s.ResetAt = c.period.end
 	} else {
@@ -110,6 +113,9 @@ func (d *Decision) rank() {
 }
 
 func (d *Decision) add(status Status) {
+	if status.Model().Concurrent && !status.Refused {
+		return // the headers describe such a layer only when it refuses
+	}
 	best := &d.Status
 	if status.Shadow {
 		best = &d.Shadowed

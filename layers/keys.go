@@ -130,6 +130,10 @@ func (w *keyWriter) setKeys(now time.Time, c *check, req *Request) {
 		mark, scope = "@", string(c.Layer) // no plan's name begins with @
 	}
 	key := func(kind string) string { return w.key(root, kind, mark, scope, separator, who.name) }
+	if model.Concurrent {
+		c.counter, c.ttl, c.chargedAt, c.sliding, c.isFinal = key("places:"), placeLife, newClockStart(), true, true
+		return
+	}
 	c.sliding, c.ttl = model.Sliding, c.Window
 	if c.sliding {
 		c.counter, c.chargedAt = key("win:"), newClockStart()

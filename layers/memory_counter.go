@@ -10,10 +10,12 @@ import (
 type counters struct {
 	counts  *table[int64] // locks and strikes too
 	windows *table[string]
+	// places needs no expiry and no bound: each is a request that this process is serving.
+	places map[string]int64
 }
 
 func newCounters(capacity int) counters {
-	return counters{newTable[int64](capacity), newTable[string](maxWindows)}
+	return counters{newTable[int64](capacity), newTable[string](maxWindows), map[string]int64{}}
 }
 
 // get shortens an expiry that an earlier configuration set beyond maxWait.
@@ -28,14 +30,17 @@ func (cs counters) get(now time.Time, key string, maxWait time.Duration) (int64,
 
 // read changes no count.
 func (cs counters) read(now time.Time, c *check) {
-	if c.sliding {
+	switch {
+	case c.Model().Concurrent:
+		c.used = cs.places[c.counter]
+	case c.sliding:
 		var w window
 		w.load(cs.windows, now, c)
 		c.used, c.timeLeft = w.total(), w.timeUntil(0)
 		if c.overLimit() {
 			c.timeLeft = w.timeUntil(c.ceiling() - c.amount)
 		}
-	} else {
+	default:
 		c.used, c.timeLeft = cs.get(now, c.counter, c.longestCount())
 		if c.timeLeft == 0 {
 			c.timeLeft = c.ttl
@@ -70,6 +75,10 @@ func (cs counters) charge(now time.Time, c *check) {
 		return
 	}
 	c.noteCharge(0)
+	if c.Model().Concurrent {
+		cs.places[c.counter] = c.used
+		return
+	}
 	if !c.sliding {
 		cs.counts.set(now, c.counter, c.used, c.timeLeft)
 		return
@@ -100,6 +109,12 @@ func (cs counters) raise(now time.Time, c *check) {
 }
 
 func (cs counters) giveBack(now time.Time, c *check) {
+	if c.Model().Concurrent {
+		if cs.places[c.counter] += c.amount; cs.places[c.counter] <= 0 {
+			delete(cs.places, c.counter)
+		}
+		return
+	}
 	if !c.sliding {
 		if used, left := cs.counts.get(now, c.counter); used > 0 {
 			cs.counts.set(now, c.counter, max(0, used+c.amount), left)

@@ -12,6 +12,8 @@ type Model struct {
 	Calendar *Calendar
 	// Sliding makes that window slide: no span of its length holds more than the limit.
 	Sliding bool
+	// Concurrent counts the requests in progress, which hold [Places]. It needs no Window.
+	Concurrent bool
 	// SkippedByInternalSecret lets server-side rendering pass uncounted.
 	SkippedByInternalSecret bool
 	// Guard keeps the layer in force for a client that is exempt from all others.

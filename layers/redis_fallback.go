@@ -4,6 +4,7 @@ import "time"
 
 // fallback is the memory store that counts while Redis is out. It follows the
 // counts and locks that Redis gives, so that an outage starts from them. A nil one keeps nothing.
+// Of a concurrent layer it has only this instance's own places, which [Places] puts there.
 type fallback struct {
 	*memory
 	// rememberedAt says when counters were last written, in Unix nanoseconds,
@@ -27,7 +28,7 @@ func (f *fallback) remember(runs []scriptRun, sentAt time.Time, mayOverlap bool)
 			last := first.request(len(first.duplicates)) // it has the latest count
 			now := last.now.Add(answeredAt.Sub(last.queuedAt))
 			for c := range last.answeredChecks {
-				if mayOverlap && last.action == actDecide && f.hasLaterResult(now, sentAt, c) {
+				if c.Model().Concurrent || mayOverlap && last.action == actDecide && f.hasLaterResult(now, sentAt, c) {
 					continue
 				}
 				f.countersOf(c).remember(now, c)
@@ -57,7 +58,9 @@ func (f *fallback) overwrite(now time.Time, checks []check) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for i := range checks {
-		f.countersOf(&checks[i]).remember(now, &checks[i])
+		if c := &checks[i]; !c.Model().Concurrent {
+			f.countersOf(c).remember(now, c)
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ func (r *cachedRefusal) usable(now time.Time) bool {
 
 // applies leaves out layers that give charges back, since their refusals may end at any moment too.
 func (c *refusalCache) applies(req Request) bool {
-	return c != nil && req.User == "" && !req.UserUnsure && !slices.ContainsFunc(req.Matches, func(m Match) bool { return m.StaysCounted != nil })
+	return c != nil && req.User == "" && !req.UserUnsure && !slices.ContainsFunc(req.Matches, func(m Match) bool { return m.StaysCounted != nil || m.Model().Concurrent })
 }
 
 // get returns the request's cached refusal, or nil. With mustRefresh, it is

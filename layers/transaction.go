@@ -27,7 +27,7 @@ type check struct {
 	sliding, byUser bool
 	countOnly       bool // the check counts, but never refuses
 	startsNoLock    bool
-	isFinal         bool // no adjustment may follow
+	isFinal         bool // [Decision.Adjust] leaves it alone
 
 	// The backend fills these in.
 	refused bool

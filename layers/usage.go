@@ -1,6 +1,9 @@
 package layers
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Usage returns where a client stands in each layer that would count the
 // request, and changes no count. Refused says that the request would not pass.
@@ -16,8 +19,9 @@ func (s *Store) Usage(now time.Time, req Request) ([]Status, error) {
 	return statuses, nil
 }
 
-// Reset deletes the counters and locks that the request would meet.
+// Reset deletes the counters and locks that the request would meet. Requests in progress keep their places.
 func (s *Store) Reset(now time.Time, req Request) error {
+	req.Matches = slices.DeleteFunc(slices.Clone(req.Matches), func(m Match) bool { return m.Model().Concurrent })
 	s.refusals.clear()
 	if s.local != nil {
 		_ = s.local.Reset(now, req) // memory does not fail

@@ -67,6 +67,7 @@ func (v view) Setup() admin.Setup {
 func (v view) Layers() (all []live.LayerSummary) {
 	for _, layer := range v.l.OnePerCounter() {
 		s := live.LayerSummary{Name: layer.Name(), Own: layer.Own, Shadow: layer.Shadow, CountsUsers: layer.CountsUsers(), Limits: layer.Limits}
+		s.Concurrent = layer.Model().Concurrent
 		for _, part := range layer.Key.Parts {
 			if layer.Own && part.Kind != limiter.PartGlobal {
 				s.Parts = append(s.Parts, part.Text)

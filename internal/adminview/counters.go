@@ -65,6 +65,7 @@ func (v view) read(now time.Time, c counter, into *live.Standing, wanted func(li
 		Layer: c.Name(), Used: s.Used, Limit: s.Limit, ResetAt: s.ResetAt, Refused: s.Refused, Shadow: c.Shadow, TooLow: s.Limit < s.Cost,
 		Reset: func() error { return v.l.Reset(now, &c.client, c.plan, c.Counter) },
 	}
+	found.Concurrent = c.Model().Concurrent
 	if c.Model().Quota {
 		found.PeriodStart = s.PeriodStart()
 	}

@@ -61,7 +61,7 @@ func Charge(ctx context.Context, now time.Time, l *limiter.Limiter, c live.Charg
 func chargedCounters(l *limiter.Limiter, now time.Time, client *limiter.Client, names []string) (counters []limiter.Counter, err error) {
 	var chargeable []string
 	for _, layer := range l.OnePerCounter() {
-		if !layer.Key.IsOnly(limiter.PartUser) {
+		if !layer.Key.IsOnly(limiter.PartUser) || layer.Model().Concurrent {
 			continue
 		}
 		chargeable = append(chargeable, layer.Name())
@@ -71,7 +71,7 @@ func chargedCounters(l *limiter.Limiter, now time.Time, client *limiter.Client, 
 	}
 	for _, name := range names {
 		if !slices.Contains(chargeable, name) {
-			cause := "is not counted by the user alone"
+			cause := "is concurrent, or is not counted by the user alone"
 			if !l.HasLayer(name) {
 				cause = "is not one of this limiter's layers"
 			}

@@ -48,6 +48,7 @@ var layerKinds = []layerKind{
 	{settings: "key user\nperiod month", perUser: true},
 	{settings: "key ip\nperiod day"},
 	{settings: "key api_key\nperiod day\ncost_header X-Cost", perUser: true, typed: typedKey},
+	{settings: "key user\nconcurrent", perUser: true},
 	{settings: "key global\nwindow 1h", guard: true},
 	{settings: "key api_key\nwindow 1h", perUser: true, typed: typedKey},
 	{settings: "key body name\nwindow 1h", guard: true, typed: func(*crossing) []string { return []string{"Ana"} }},
@@ -81,6 +82,9 @@ func (c *crossing) String() string {
 	return fmt.Sprintf("%s %q, override %s, beside %v: ", c.layer, c.settings, c.override, c.beside)
 }
 
+// isConcurrent says that the layer counts none of the case's requests in the end, since they come one after another.
+func (c *crossing) isConcurrent() bool { return strings.Contains(c.settings, "concurrent") }
+
 func crossings(onError string, shadow bool) (all []*crossing) {
 	for _, kind := range layerKinds {
 		for override := range overrideKinds {
@@ -109,7 +113,7 @@ func (c *crossing) want(n int) int {
 		return http.StatusTooManyRequests
 	case c.onError == "deny" && (counted || c.beside && !exempt):
 		return http.StatusServiceUnavailable
-	case c.onError != "allow" && counted && n > limit:
+	case c.onError != "allow" && counted && n > limit && !c.isConcurrent():
 		return http.StatusTooManyRequests
 	}
 	return http.StatusOK
@@ -227,9 +231,12 @@ func (c *crossing) run(r *rig, console live.Limiter) (passed int) {
 	if c.beside {
 		equal(t, what+"usage_path, of the layer beside", used("spare"), fmt.Sprint(passed))
 	}
-	if c.shadow {
+	switch {
+	case c.shadow:
 		equal(t, what+"usage_path, of a shadow layer", usage[c.layer], "")
-	} else if c.perUser {
+	case c.isConcurrent():
+		equal(t, what+"usage_path", used(c.layer), "0")
+	case c.perUser:
 		equal(t, what+"usage_path", used(c.layer), fmt.Sprint(passed))
 	}
 	return passed

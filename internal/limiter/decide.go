@@ -54,6 +54,7 @@ func (e *Evaluation) Decide(now time.Time, r *http.Request) Outcome {
 		e.state.reject(e.decidedAt, e.decision.ResetAt.Sub(e.decidedAt))
 		return Refused
 	}
+	e.holdPlaces()
 	return Allowed
 }
 

@@ -120,6 +120,8 @@ func describeLimits(layer *HandlerLayer) string {
 
 func describePeriod(rule *layers.Rule) string {
 	switch model := rule.Model(); {
+	case model.Concurrent:
+		return " in progress at once,"
 	case rule.FollowsBillingDay:
 		return fmt.Sprintf(" a billing month (%s)", rule.Zone)
 	case model.Quota && rule.CustomModel != nil:

@@ -33,6 +33,7 @@ type Evaluation struct {
 	decidedAt time.Time
 	plan      Plan
 	decision  layers.Decision
+	places    *layers.Places // nil unless a concurrent layer counts the request
 	// answer is set by OnStatus.
 	answer answer
 	// isUndone says that a later handler has refused the request.

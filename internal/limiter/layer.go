@@ -8,8 +8,11 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-// OwnModel returns the model of a layer that the operator defines, by its period: "day", "month" or none.
-func OwnModel(period string) *layers.Model {
+// OwnModel returns the model of a layer that the operator defines. One with no period that is not concurrent has a window.
+func OwnModel(period string, concurrent bool) *layers.Model {
+	if concurrent {
+		return &layers.Model{Concurrent: true, DefaultMessage: "Too many requests in progress. Wait for one to end."}
+	}
 	for _, builtIn := range []layers.Layer{layers.Daily, layers.Monthly} {
 		if like := builtIn.Preset(); like.Calendar.Unit == period {
 			return &layers.Model{Quota: true, Calendar: like.Calendar, DefaultMessage: like.DefaultMessage}

@@ -61,6 +61,7 @@ type reloadState struct {
 	logEachMinute logs.Throttle
 	EventCounts   events.Counts
 	Sightings     *Sightings
+	Places        *HeldPlaces
 	wasReady      atomic.Bool
 	// StoreWasMarked says that Redis is known to have held the marker, and DataLost that it no longer does.
 	StoreWasMarked, DataLost atomic.Bool
@@ -76,10 +77,10 @@ func New(name string, settings Settings, resources *reload.Holder, log *zap.Logg
 	l.decisionCounters.Store(&map[decisionSeries]prometheus.Counter{})
 	var err error
 	l.reloadState, err = reload.Acquire(resources, []any{name}, func() (*reloadState, error) {
-		state := &reloadState{logEachMinute: logs.Throttle{Every: time.Minute}, Sightings: newSightings()}
+		state := &reloadState{logEachMinute: logs.Throttle{Every: time.Minute}, Sightings: newSightings(), Places: newHeldPlaces()}
 		state.log = state.logRelay.Follow(log).With(zap.String("limiter", name))
 		return state, nil
-	}, nil)
+	}, func(state *reloadState) { state.Places.stop() })
 	if err != nil {
 		return nil, err
 	}
@@ -140,6 +141,7 @@ func (l *Limiter) Start() {
 func (l *Limiter) TakeOver(log *zap.Logger) {
 	l.logRelay.Follow(log)
 	l.lastResolver.Store(l.Resolver)
+	l.Places.store.Store(l.Store)
 	for _, rules := range l.RuleSets {
 		rules.Recorder.Retain(l.Name, l.retention())
 	}

@@ -10,7 +10,7 @@ import (
 
 // AwaitsResponse reports whether OnStatus or OnEnd has anything to do.
 func (e *Evaluation) AwaitsResponse() bool {
-	return len(e.rules.costHeaders) > 0 ||
+	return e.HoldsPlace() || len(e.rules.costHeaders) > 0 ||
 		e.find(func(m *match) bool { return len(m.Count)+len(m.Refund)+len(m.ResetOn) > 0 || m.awaitsRecord() }) != nil
 }
 
@@ -38,6 +38,7 @@ func (e *Evaluation) OnEnd(now time.Time, trailers http.Header) {
 	if e.takeReports(trailers) && !e.isUndone {
 		e.settle(now)
 	}
+	e.returnPlaces(now)
 	e.recordShadowUsage()
 }
 
@@ -86,6 +87,7 @@ func (m *match) isClearedBy(a answer) bool { return m.ResetOn.Contain(a.status) 
 // undo gives back all that the request was charged, since a later handler has refused it.
 func (e *Evaluation) undo(now time.Time) {
 	e.isUndone = true
+	e.returnPlaces(now)
 	if e.decision.Undo(now) != nil {
 		return
 	}

@@ -47,6 +47,7 @@ type LayerSummary struct {
 	Shadow bool
 	// CountsUsers says that a signed-in user has counters that no other client shares.
 	CountsUsers bool
+	Concurrent  bool
 	// Limits has each plan's, and under "*" that of all others.
 	Limits map[string]int64
 

@@ -63,6 +63,8 @@ type Counter struct {
 	Spares []string
 	// TooLow says that the limit admits no request, so that a reset frees nobody.
 	TooLow bool
+	// Concurrent says that Used is the requests in progress, which no reset ends.
+	Concurrent bool
 	// InProcess says that each instance counts by itself, whatever the store.
 	InProcess bool
 	// Reset deletes the count and its lock. It is nil for a block.

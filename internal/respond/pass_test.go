@@ -21,6 +21,7 @@ import (
 type witness struct {
 	header http.Header
 	seen   []string
+	holds  bool
 }
 
 func (w *witness) note(format string, args ...any) {
@@ -30,6 +31,8 @@ func (w *witness) note(format string, args ...any) {
 func (*witness) Counted() bool          { return false }
 func (*witness) Status() *layers.Status { return nil }
 func (*witness) AwaitsResponse() bool   { return true }
+
+func (w *witness) HoldsPlace() bool { return w.holds }
 
 func (w *witness) OnStatus(_ time.Time, status int, header http.Header) {
 	w.note("OnStatus(%d%s)", status, header.Get("X-Header"))
@@ -89,6 +92,35 @@ func TestEachMomentComesOnceHoweverAResponseEnds(t *testing.T) {
 		}()
 		if got := strings.Join(w.seen, " "); got != want {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestAPlaceIsReturnedBeforeTheClientHasTheWholeResponse(t *testing.T) {
+	for _, c := range []struct {
+		method, length string
+		status         int
+		want           string
+	}{
+		{http.MethodGet, "6", http.StatusOK, "OnStatus(200) 200 abc de flush OnEnd() f"},
+		{http.MethodGet, "", http.StatusOK, "OnStatus(200) 200 abc def flush OnEnd()"},
+		{http.MethodGet, "0", http.StatusOK, "OnStatus(200) OnEnd() 200 abc def flush"},
+		{http.MethodGet, "", http.StatusNoContent, "OnStatus(204) OnEnd() 204 abc def flush"},
+		{http.MethodHead, "6", http.StatusOK, "OnStatus(200) OnEnd() 200 abc def flush"},
+	} {
+		app := caddyhttp.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) error {
+			w.Header().Set("Content-Length", c.length)
+			w.WriteHeader(c.status)
+			_, _ = w.Write([]byte("abc"))
+			if n, err := io.Copy(w, io.LimitReader(strings.NewReader("def"), 3)); n != 3 || err != nil {
+				t.Errorf("%+v: wrote %d bytes: %v", c, n, err)
+			}
+			return http.NewResponseController(w).Flush()
+		})
+		w := &witness{header: http.Header{}, holds: true}
+		_ = New(Options{}).Pass(w, httptest.NewRequest(c.method, "/", nil), app, w)
+		if got := strings.Join(w.seen, " "); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
 		}
 	}
 }
