@@ -25,9 +25,10 @@ SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM usage)`
 
 const eraseQuotaUsage = `
 DELETE FROM cnpj_ratelimit.quota_usage WHERE limiter = $1 AND user_id = $2 AND layer = ANY (ARRAY(` + layersWithUsage + `)) AND day = ANY (ARRAY(
-	SELECT generate_series(min(first)::timestamp, max(last)::timestamp, '1 day')::date FROM (` + layersWithUsage + `) layers, LATERAL (
-		SELECT min(day) AS first, max(day) AS last FROM cnpj_ratelimit.quota_usage WHERE limiter = $1 AND layer = layers.layer
-	) span
+	SELECT generate_series(min(day)::timestamp, max(day)::timestamp, '1 day')::date FROM (` + layersWithUsage + `) layers, LATERAL (
+		(SELECT day FROM cnpj_ratelimit.quota_usage WHERE limiter = $1 AND layer = layers.layer ORDER BY day LIMIT 1) UNION ALL
+		(SELECT day FROM cnpj_ratelimit.quota_usage WHERE limiter = $1 AND layer = layers.layer ORDER BY day DESC LIMIT 1)
+	) ends
 ))`
 
 const eraseCharges = `DELETE FROM cnpj_ratelimit.charges WHERE limiter = $1 AND user_id = $2`

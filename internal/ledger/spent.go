@@ -109,7 +109,7 @@ func (s Source) queries() (pageEnd, spending string) {
 	// Earlier releases wrote a monthly only to daily_usage, and may have done so on its first day in quota_usage too.
 	if s.InDailyUsage && s.Layer != "daily" {
 		daily.days = `SELECT day FROM (` + daily.days + `) days
-			WHERE day <= (SELECT coalesce(min(day), 'infinity') FROM ` + usagetable.Quota.Rows + ` usage)`
+			WHERE day <= coalesce((SELECT day FROM ` + usagetable.Quota.Rows + ` usage ORDER BY day LIMIT 1), 'infinity')`
 		pageEnd = `least(` + pageEnd + `, ` + daily.pageEnd() + `)`
 		// A row with a limit is that of a daily which the limiter had then.
 		spending += ` UNION ALL SELECT *, true FROM (` + daily.spending() + `) old WHERE quota_limit < 0 AND plan = ANY (@limited_plans::text[])`
@@ -134,10 +134,14 @@ func (p part) pageEnd() string {
 
 // spending lists a page's enforced rows, and a negative one for each charge that is not yet counted.
 func (p part) spending() string {
-	inPage := `user_id > @after AND (@end::text IS NULL OR user_id <= @end) AND day = ANY (ARRAY(` + p.days + `)) AND NOT shadow`
-	return `SELECT user_id, day, plan, quota_limit, spent - refunded AS spent FROM ` + p.table.Rows + ` usage WHERE ` + inPage + `
+	const inPage = `user_id > @after AND (@end::text IS NULL OR user_id <= @end) AND NOT shadow`
+	// OFFSET 0 makes Postgres search each day by itself. With poor statistics, it would scan all the quota's rows.
+	return `SELECT user_id, day, plan, quota_limit, spent FROM (` + p.days + `) days, LATERAL (
+			SELECT user_id, plan, quota_limit, spent - refunded AS spent FROM ` + p.table.Rows + ` usage WHERE day = days.day AND ` + inPage + ` OFFSET 0
+		) of_day
 		UNION ALL
 		SELECT user_id, day, plan, quota_limit, -spent FROM cnpj_ratelimit.charges,
 			jsonb_to_recordset(usage) AS added (layer text, day date, plan text COLLATE "C", quota_limit bigint, shadow boolean, spent bigint)
-		WHERE limiter = @limiter AND NOT counted AND recorded_at > now() - ` + referenceLife + ` AND layer = ` + p.layer + ` AND ` + inPage
+		WHERE limiter = @limiter AND NOT counted AND recorded_at > now() - ` + referenceLife + `
+			AND layer = ` + p.layer + ` AND day = ANY (ARRAY(` + p.days + `)) AND ` + inPage
 }

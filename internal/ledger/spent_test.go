@@ -115,6 +115,8 @@ func TestEveryUserIsVisitedOnceOverPages(t *testing.T) {
 
 func BenchmarkSpentByDayOf100000Users(b *testing.B) {
 	l, pg := start(b)
+	// The planner has most to get wrong on a table with no statistics.
+	pg.Exec("ALTER TABLE cnpj_ratelimit.quota_usage SET (autovacuum_enabled = false)")
 	for day := range 31 {
 		pg.Exec(`INSERT INTO cnpj_ratelimit.quota_usage (layer, day, user_id, plan, quota_limit, spent)
 			SELECT 'credits', date '2026-03-01' + $1::int, n, 'pro', 1000, 1 FROM generate_series(100001, 200000) n`, day)

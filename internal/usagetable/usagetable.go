@@ -51,8 +51,9 @@ func Of(layer string) *Table {
 // Days is a query for the days from @first to @last on which the table may have rows. The
 // day comes before the user in the index, so a user is searched for once in each.
 func (t *Table) Days() string {
-	return `SELECT generate_series(min(day)::timestamp, max(day)::timestamp, '1 day')::date AS day
-		FROM ` + t.Rows + ` usage WHERE day BETWEEN @first::date AND @last::date`
+	// Not min and max, which read every row of a quota that is too new to be in the table's statistics.
+	days := `SELECT day FROM ` + t.Rows + ` usage WHERE day BETWEEN @first::date AND @last::date ORDER BY day`
+	return `SELECT generate_series((` + days + ` LIMIT 1)::timestamp, (` + days + ` DESC LIMIT 1)::timestamp, '1 day')::date AS day`
 }
 
 // Key names a row. Its JSON, and that of [Row], is the format of spool files.
