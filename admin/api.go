@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
 var topColumns = []string{"ip", "network", "path", "route", "plan", "user_id", "visitor_id"}
@@ -91,22 +90,6 @@ func listTop(r *request) error {
 		events.Ranking
 		Next *string `json:"next"`
 	}{Ranking: ranking}, err)
-}
-
-func showWhatIf(r *request) error {
-	q := r.query()
-	q.require("plan", "the plan whose users to replay")
-	q.require("limit", "the daily limit to try")
-	plan, limit, days := q.choice("plan", r.setup.Plans...), q.number("limit", 0, layers.MaxLimit, 0), q.days()
-	history, err := r.historyFor(q)
-	if err != nil {
-		return err
-	}
-	outcomes, err := history.WhatIf(r.Context(), plan, days, limit)
-	if err != nil {
-		return err
-	}
-	return r.sendJSON(outcomes[0], nil)
 }
 
 func showHealth(r *request) error {

@@ -7,12 +7,9 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 )
 
-var (
-	eventColumns = []string{
-		"id", "occurred_at", "limiter", "layer", "user_id", "plan", "ip", "host", "method", "path", "route", "visitor_id", "hits", "shadow",
-	}
-	usageColumns = []string{"user_id", "plan", "admitted", "refused", "spent", "refunded"}
-)
+var eventColumns = []string{
+	"id", "occurred_at", "limiter", "layer", "user_id", "plan", "ip", "host", "method", "path", "route", "visitor_id", "hits", "shadow",
+}
 
 func listEvents(r *request) error {
 	q := r.query()
@@ -46,29 +43,4 @@ func eventCells(e *events.Event) []string {
 		cells = append(cells, escapeFormulas(text))
 	}
 	return append(cells, strconv.FormatInt(e.Hits, 10), strconv.FormatBool(e.Shadow))
-}
-
-func listUsage(r *request) error {
-	q := r.query()
-	return sendList(r, q, r.usageReader(q))
-}
-
-func exportUsage(r *request) error {
-	q := r.query()
-	return sendCSV(r, q, r.usageReader(q), "usage.csv", usageColumns, usageCells)
-}
-
-func (r *request) usageReader(q *query) pageReader[events.UsageTotal] {
-	filter := events.UsageFilter{Days: q.days(), UserID: q.text("user_id"), Plan: q.lowerCase("plan")}
-	return func(history *events.Reader, cursor string, size int) ([]events.UsageTotal, string, error) {
-		return history.UsageTotals(r.Context(), filter, cursor, size)
-	}
-}
-
-func usageCells(u *events.UsageTotal) []string {
-	cells := []string{escapeFormulas(u.UserID), escapeFormulas(u.Plan)}
-	for _, n := range []int64{u.Admitted, u.Refused, u.Spent, u.Refunded} {
-		cells = append(cells, strconv.FormatInt(n, 10))
-	}
-	return cells
 }

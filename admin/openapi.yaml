@@ -117,9 +117,10 @@ paths:
   /api/usage:
     get:
       operationId: listUsage
-      summary: Sum daily usage for each user and plan
+      summary: Sum a quota's usage for each user and plan
       description: It covers every local day that the period touches. Without `since`, that is the 30 days before `until`.
       parameters:
+        - $ref: "#/components/parameters/quota"
         - $ref: "#/components/parameters/since"
         - $ref: "#/components/parameters/until"
         - $ref: "#/components/parameters/user_id"
@@ -145,6 +146,7 @@ paths:
       operationId: exportUsage
       summary: Stream the same totals as CSV
       parameters:
+        - $ref: "#/components/parameters/quota"
         - $ref: "#/components/parameters/since"
         - $ref: "#/components/parameters/until"
         - $ref: "#/components/parameters/user_id"
@@ -162,11 +164,15 @@ paths:
   /api/what-if:
     get:
       operationId: whatIf
-      summary: Replay a plan's daily usage against another limit
-      description: It covers every local day that the period touches. Without `since`, that is the 30 days before `until`.
+      summary: Replay a plan's usage against another limit
+      description: >-
+        It covers every local day that the period touches, or for a monthly quota every calendar month. Without `since`, the period is
+        the 30 days before `until`. Where months follow billing days, the answer is not `exact`. Without `layer`, a limiter that has
+        `daily` or `monthly` tries a daily limit.
       parameters:
+        - $ref: "#/components/parameters/quota"
         - {name: plan, in: query, required: true, description: A plan of the configuration., schema: {type: string}, example: free}
-        - {name: limit, in: query, required: true, description: The daily limit to try., schema: {type: integer, format: int64, minimum: 0, maximum: 1000000000000000}, example: 150}
+        - {name: limit, in: query, required: true, description: The limit to try., schema: {type: integer, format: int64, minimum: 0, maximum: 1000000000000000}, example: 150}
         - $ref: "#/components/parameters/since"
         - $ref: "#/components/parameters/until"
       responses:
@@ -405,6 +411,15 @@ components:
       schema: {type: string}
       example: "2099-12-31"
     layer: {name: layer, in: query, description: "`daily`, `monthly`, `burst`, `auth`, `api_key`, `blocked`, a layer of your own, or another that some event has, such as `imported`.", schema: {type: string}, example: daily}
+    quota:
+      name: layer
+      in: query
+      description: >-
+        `daily`, `monthly`, or a layer of your own with a `period`. Dates are then in its zone. By default it is the built-in quota that
+        `daily_usage` follows, or else the only quota; with several and none built in, it is required. The usage of a quota that has left the
+        configuration can be listed and exported while it has rows.
+      schema: {type: string}
+      example: daily
     plan: {name: plan, in: query, description: "A plan, or `anon`.", schema: {type: string}, example: free}
     user_id: {name: user_id, in: query, description: A user's id., schema: {type: string}, example: "42"}
     ip: {name: ip, in: query, description: "An address, or a network in CIDR notation.", schema: {type: string}, example: 192.0.2.0/24}
@@ -503,7 +518,7 @@ components:
       required: [users, users_refused, requests_refused, exact]
       properties:
         users: {type: integer, format: int64, description: How many used the plan.}
-        users_refused: {type: integer, format: int64, description: How many of them would have been refused on some day.}
+        users_refused: {type: integer, format: int64, description: How many of them would have been refused at some time.}
         requests_refused: {type: integer, format: int64}
         exact: {type: boolean, description: False if any of it is an estimate.}
     Counter:
