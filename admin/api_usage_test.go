@@ -89,7 +89,7 @@ func TestUsageDatesAreInTheQuotasZone(t *testing.T) {
 
 func TestWhatIfFollowsTheQuotasPeriod(t *testing.T) {
 	t.Parallel()
-	r := withUsage(t).serve(site.JWT, block("monthly", "limit 1000"), creditsQuota, tokensQuota)
+	r := withUsage(t).serve(site.JWT, block("monthly", "limit free 1000"), creditsQuota, tokensQuota)
 	const byDay, byMonth = `{"users":1,"users_refused":0,"requests_refused":0,"exact":true}`, `{"users":1,"users_refused":1,"requests_refused":5,"exact":true}`
 	for layer, want := range map[string]string{
 		"": byDay, "tokens": byDay, "credits": byMonth, "monthly": byMonth,
@@ -97,4 +97,12 @@ func TestWhatIfFollowsTheQuotasPeriod(t *testing.T) {
 	} {
 		equal(t, "layer "+layer, r.answer("/api/what-if?plan=free&limit=15&layer="+layer), want)
 	}
+}
+
+func TestWhatIfOverBillingMonthsIsAnEstimate(t *testing.T) {
+	t.Parallel()
+	plans := block("plans", `query "SELECT plan FROM users WHERE id = $1"`, `billing_day_query "SELECT 15 FROM users WHERE id = $1"`)
+	r := withUsage(t).serve(site.JWT, plans, creditsQuota, tokensQuota)
+	equal(t, "months", r.answer("/api/what-if?plan=free&limit=15&layer=credits"), `{"users":1,"users_refused":1,"requests_refused":5,"exact":false}`)
+	contains(t, "days", r.answer("/api/what-if?plan=free&limit=15&layer=tokens"), `"exact":true`)
 }
