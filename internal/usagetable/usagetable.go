@@ -70,7 +70,7 @@ type Key struct {
 // DayOf returns the date that a time has in its own zone, as YYYYMMDD.
 func DayOf(t time.Time) int32 {
 	year, month, day := t.Date()
-	return int32(year*10000 + int(month)*100 + day) //nolint:gosec // it fits until the year 214748
+	return int32(year*10000 + int(month)*100 + day)
 }
 
 // Row is an addition to a row of a table.
