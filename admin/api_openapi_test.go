@@ -133,9 +133,9 @@ func TestAnswersMatchOpenAPI(t *testing.T) {
 		stranger.Header.Del("Authorization")
 		o.send(r, stranger, http.StatusUnauthorized)
 	}
-	// The erasure took the override with it, so its end names no client.
+	// The erasure took the override with it, so its end changes nothing.
 	equal(t, "changes", regexp.MustCompile(`h:\w+`).ReplaceAllString(r.changes(), "h:…"),
-		"restore , add_override 42, reset_counter logins h:…, reset_user 42, drop_plan 42, erase_user 42, dismiss_loss , end_override , reset_ip 192.0.2.7")
+		"restore , add_override 42, reset_counter logins h:…, reset_user 42, drop_plan 42, erase_user 42, dismiss_loss , reset_ip 192.0.2.7")
 	equal(t, "what is left counted", r.live("users/42")+" "+r.live("ips/192.0.2.7"), "free: anon:")
 
 	r.postgres.Kill()

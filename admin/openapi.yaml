@@ -351,7 +351,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     post:
       operationId: addOverride
-      summary: Replace a limit for one user or one network
+      summary: Change a limit for one user or one network, or add a top-up
       description: It holds at once on this instance, and within 3 s on the others.
       requestBody:
         required: true
@@ -360,19 +360,38 @@ paths:
             schema:
               type: object
               additionalProperties: false
-              required: [limit]
+              oneOf: [{required: [limit]}, {required: [extra]}]
               properties:
                 user_id: {type: string, nullable: true, maxLength: 256, description: Give this or `ip`. A number is read as its digits.}
                 ip: {type: string, nullable: true, description: "An address, or a network in CIDR notation."}
-                layer: {type: string, nullable: true, description: "Without it, all layers, and `limit` is then 0, which blocks, or `unlimited`."}
+                layer: {type: string, nullable: true, description: "Without it, all layers, and `limit` is then 0, which blocks, `unlimited` or `plan`."}
                 limit: {$ref: "#/components/schemas/Limit"}
+                extra:
+                  type: integer
+                  format: int64
+                  minimum: 1
+                  maximum: 1000000000000000
+                  description: In place of `limit`, a top-up. It is added to one user's limit in one quota that counts users.
+                reference:
+                  type: string
+                  nullable: true
+                  description: |
+                    Names a top-up, in up to 1,024 bytes. A repeat for that user adds nothing, and with another `layer`, `extra`
+                    or `until` it is a 409. It is kept for `retention` after the top-up's end.
                 until:
                   type: string
                   nullable: true
-                  description: An RFC 3339 time, a date, which is included, or a duration such as `24h` or `30d`. Without it, it never ends.
+                  description: |
+                    An RFC 3339 time, a date, which is included, or a duration such as `24h` or `30d`. For one user and one quota,
+                    `reset` is the end of their current period. Without it, a top-up ends then, and any other override never does.
                 note: {type: string, nullable: true, description: "Why, in up to 1,024 bytes."}
             example: {user_id: "42", layer: daily, limit: 1000, until: 30d, note: A trial}
       responses:
+        "200":
+          description: The top-up that has this `reference`, which may have ended. Nothing was added.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Override"}
         "201":
           description: The new override.
           content:
@@ -470,7 +489,7 @@ components:
         - 400: a parameter is bad.
         - 401: the token is missing or wrong.
         - 403: a page of another origin asked for a change, or the `read_token` did.
-        - 409: the limiter has as many overrides as it can hold.
+        - 409: the limiter has as many overrides as it can hold, or a `reference` has been used with other contents.
         - 429: the address has sent too many wrong tokens. `Retry-After` says how long to wait.
         - 501: the route needs Postgres, and events do not go there.
         - 503: Redis or Postgres does not answer.
@@ -540,7 +559,7 @@ components:
     Limit:
       oneOf:
         - {type: integer, format: int64, minimum: 0, maximum: 1000000000000000}
-        - {type: string, enum: [unlimited]}
+        - {type: string, enum: [unlimited, plan], description: "`plan` gives one user their plan's own limits in all layers, whatever overrides their network has."}
     Override:
       type: object
       additionalProperties: false
@@ -550,7 +569,9 @@ components:
         user_id: {type: string, nullable: true}
         ip: {type: string, nullable: true}
         layer: {type: string, nullable: true, description: Null for all layers.}
-        limit: {nullable: true, description: "A number or `unlimited`. It is null only in a row that is skipped."}
+        limit: {nullable: true, description: "A number, `unlimited` or `plan`. It is null in a top-up, and may be in a row that is skipped."}
+        extra: {type: integer, format: int64, description: "Present in a top-up, and says what it adds."}
+        reference: {type: string, description: Present where the top-up was given one.}
         until: {type: string, format: date-time, nullable: true}
         note: {type: string}
         created_at: {type: string, format: date-time}

@@ -27,37 +27,51 @@ func (r *request) overrides() (*overrides.Table, error) {
 	return nil, errNoOverrides
 }
 
-// readOverride takes an override from a form's fields or from JSON.
-func (r *request) readOverride(q *query) (overrides.Override, error) {
-	// Whoever writes +10000 means 10,000 more, and would get a limit of 10,000.
-	if strings.IndexAny(q.text("limit"), "+-") == 0 {
-		q.reject("limit", "it replaces the present limit and is not added to it, so write the new total with no sign, or unlimited")
-	}
-	o := overrides.Override{
-		UserID: q.text("user_id"), IP: q.network("ip"), Layer: q.choice("layer", layerNames(r.live.Layers())...),
-		Limit: q.limit("limit"), Until: q.deadline("until"), Note: q.text("note"), CreatedBy: r.operator.name,
-	}
-	switch {
-	case (o.UserID != "") == o.IP.IsValid():
-		q.reject("user_id", "give either user_id or ip")
-	case len(o.UserID) > maxUserIDBytes:
-		q.reject("user_id", "an id has up to 256 bytes")
-	case o.Layer == "" && o.Limit > 0:
-		q.reject("layer", "a number needs a layer; for all layers, the limit is 0 or unlimited")
-	}
-	return o, q.err()
+// addition is what came of a request to add an override.
+type addition struct {
+	row overrides.Override
+	// repeated says that the row is that of an earlier request with the same reference.
+	repeated bool
+	outcome  string
 }
 
-func (r *request) addOverride(table *overrides.Table, o overrides.Override) (added overrides.Override, outcome string, err error) {
-	added, err = table.Add(r.Context(), o)
-	if errors.Is(err, overrides.ErrFull) {
-		err = &problem{status: http.StatusConflict, Text: err.Error()}
-	}
+func (r *request) addOverride(table *overrides.Table, o overrides.Override) (addition, error) {
+	row, err := table.CheckReference(r.Context(), o)
 	if err == nil {
-		outcome = fmt.Sprintf("Added %s, %s.%s", describeOverride(&added), r.formatEnd(added.Until), r.overrideCaveat(table, &added))
+		if err := r.settleEnd(&o); err != nil {
+			return addition{}, err
+		}
+		row, err = table.Add(r.Context(), o)
 	}
-	r.logChange("add_override", clientOf(&o), outcome, err)
-	return added, outcome, err
+	added := addition{row: row}
+	switch {
+	case errors.Is(err, overrides.ErrRepeated):
+		return repeatOf(&row, &o)
+	case errors.Is(err, overrides.ErrFull):
+		err = &problem{status: http.StatusConflict, Text: err.Error()}
+	case err == nil:
+		added.outcome = fmt.Sprintf("Added %s, %s.%s", describeOverride(&row), r.formatEnd(row.Until), r.overrideCaveat(table, &row))
+	}
+	r.logChange("add_override", clientOf(&o), added.outcome, err)
+	return added, err
+}
+
+// repeatOf answers a top-up whose reference has been used. Its note may differ, since that grants nothing.
+func repeatOf(first, again *overrides.Override) (addition, error) {
+	var differs string
+	switch {
+	case first.Check() != nil || !first.IsTopUp() || *first.Extra != *again.Extra:
+		differs = "extra"
+	case first.Layer != again.Layer:
+		differs = "layer"
+	case first.RequestedUntil != "" && first.RequestedUntil != again.RequestedUntil:
+		differs = "until"
+	default:
+		return addition{*first, true, "That top-up had already been added, so nothing was changed."}, nil
+	}
+	return addition{}, &problem{http.StatusConflict, fmt.Sprintf(
+		"reference: it was used for %s, which has the id %d and another `%s`; give each top-up a reference of its own",
+		describeOverride(first), first.ID, differs), "reference"}
 }
 
 // overrideCaveat says why a new override does less than it seems to, if it does.
@@ -83,7 +97,7 @@ func (r *request) endOverride(id int64) (outcome string, err error) {
 	if found {
 		outcome = "Ended " + describeOverride(&ended) + "."
 	} else if err == nil {
-		outcome = fmt.Sprintf("No override with the id %d was in force, so nothing was changed.", id)
+		return fmt.Sprintf("No override with the id %d was in force, so nothing was changed.", id), nil
 	}
 	r.logChange("end_override", clientOf(&ended), outcome, err)
 	return outcome, err
@@ -106,6 +120,10 @@ func describeOverride(o *overrides.Override) string {
 	switch {
 	case o.Check() != nil:
 		return fmt.Sprint("the faulty override ", o.ID)
+	case o.IsTopUp():
+		return fmt.Sprintf("the top-up of %s in %s for %s", count(*o.Extra), o.Layer, who)
+	case o.IsOwnPlan():
+		return "the plan's own limits for " + who
 	case o.IsBlock():
 		return "the block of " + who
 	case o.Layer == "":
@@ -121,8 +139,11 @@ func (r *request) whySkipped(o *overrides.Override) string {
 	if err := o.Check(); err != nil {
 		return err.Error()
 	}
-	if o.Layer != "" && !slices.Contains(layerNames(r.live.Layers()), o.Layer) {
+	switch layer := r.layerOf(o); {
+	case layer.Name != o.Layer:
 		return "no handler has its layer"
+	case o.IsTopUp() && !takesTopUps(layer):
+		return "a top-up needs a quota that counts users"
 	}
 	return ""
 }
@@ -158,6 +179,8 @@ type overrideAnswer struct {
 	IP        *string    `json:"ip"`
 	Layer     *string    `json:"layer"`
 	Limit     any        `json:"limit"`
+	Extra     *int64     `json:"extra,omitzero"`
+	Reference string     `json:"reference,omitzero"`
 	Until     *time.Time `json:"until"`
 	Note      string     `json:"note"`
 	CreatedAt time.Time  `json:"created_at"`
@@ -167,16 +190,19 @@ type overrideAnswer struct {
 
 func (r *request) overrideAnswer(o *overrides.Override) overrideAnswer {
 	answer := overrideAnswer{
-		ID: o.ID, UserID: orNull(o.UserID), Layer: orNull(o.Layer),
+		ID: o.ID, UserID: orNull(o.UserID), Layer: orNull(o.Layer), Extra: o.Extra, Reference: o.Reference,
 		Note: o.Note, CreatedAt: o.CreatedAt.In(r.setup.Zone), CreatedBy: o.CreatedBy, Skipped: r.whySkipped(o),
 	}
 	if o.IP.IsValid() {
 		answer.IP = new(o.Network())
 	}
-	if o.Limit == layers.Unlimited {
+	switch {
+	case o.Limit == layers.Unlimited:
 		answer.Limit = "unlimited"
-	} else if o.Limit >= 0 {
+	case o.Limit >= 0:
 		answer.Limit = o.Limit
+	case o.IsOwnPlan():
+		answer.Limit, answer.Extra = "plan", nil
 	}
 	if !o.Until.IsZero() {
 		answer.Until = new(o.Until.In(r.setup.Zone))
@@ -209,11 +235,16 @@ func createOverride(r *request) error {
 	if err != nil {
 		return err
 	}
-	o, _, err = r.addOverride(table, o)
-	if err == nil {
-		writeJSON(r.w, http.StatusCreated, r.overrideAnswer(&o))
+	added, err := r.addOverride(table, o)
+	if err != nil {
+		return err
 	}
-	return err
+	status := http.StatusCreated
+	if added.repeated {
+		status = http.StatusOK
+	}
+	writeJSON(r.w, status, r.overrideAnswer(&added.row))
+	return nil
 }
 
 func deleteOverride(r *request) error {

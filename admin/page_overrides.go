@@ -41,6 +41,10 @@ func (r *request) overrideList(f overrides.Filter, filters link, size int, back 
 			Ends: r.formatEnd(o.Until), Created: r.formatTime(o.CreatedAt), Skipped: r.whySkipped(&o), Description: describeOverride(&o),
 		}
 		switch {
+		case o.IsTopUp():
+			row.Effect = "+" + count(*o.Extra)
+		case o.IsOwnPlan():
+			row.Effect = "the plan's own"
 		case o.IsBlock():
 			row.Effect = "blocked"
 		case o.Limit == layers.Unlimited:
@@ -210,16 +214,16 @@ func newOverrideForm(r *request) error {
 	form.add("user_id", v.User)
 	form.add("ip", v.Network)
 	o, err := r.readOverride(form)
-	var outcome string
+	var added addition
 	if err == nil {
-		o, outcome, err = r.addOverride(table, o)
+		added, err = r.addOverride(table, o)
 	}
 	if err != nil {
 		v.Typed, v.Problem = link(form.values), problemOf(err)
 		return v.show(r)
 	}
 	if o.UserID != "" {
-		return r.redirectWith(pageOf(&o), outcome, nil)
+		return r.redirectWith(pageOf(&o), added.outcome, nil)
 	}
-	return r.redirectWith("overrides", outcome, nil)
+	return r.redirectWith("overrides", added.outcome, nil)
 }

@@ -133,6 +133,28 @@ func (l *List) Problems(layerExists func(name string) bool) (problems []string) 
 	return problems
 }
 
+// MisplacedTopUps names a top-up of each layer that cannot have any.
+func (l *List) MisplacedTopUps(takesNone func(layer string) bool) (problems []string) {
+	if l == nil {
+		return nil
+	}
+	named := map[string]int64{}
+	for _, s := range &l.byID {
+		if s == nil {
+			continue
+		}
+		for layer, id := range s.toppedUp {
+			keepLowest(named, layer, id)
+		}
+	}
+	for _, layer := range slices.Sorted(maps.Keys(named)) {
+		if takesNone(layer) {
+			problems = append(problems, fmt.Sprintf("the row with id %d is skipped: a top-up needs a quota that counts users, which %q is not", named[layer], layer))
+		}
+	}
+	return problems
+}
+
 // Client is the overrides in force for one client, in their order of precedence.
 // Top-ups are among them, though they take the place of no other.
 type Client []*Override

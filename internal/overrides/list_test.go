@@ -14,12 +14,16 @@ import (
 
 var noon = time.Date(2026, 12, 25, 12, 0, 0, 0, time.UTC)
 
-// rows reads "whom layer limit", with - for all layers. Their ids count from 1, and later rows are newer.
+// rows reads "whom layer limit", with - for all layers. The limit +5 is a top-up, and +0
+// the plan's own. Their ids count from 1, and later rows are newer.
 func rows(lines ...string) (list []Override) {
 	for i, line := range lines {
 		fields := strings.Fields(line)
 		o := Override{ID: int64(i + 1), Layer: strings.TrimPrefix(fields[1], "-"), CreatedAt: noon.Add(time.Duration(i-100) * time.Second)}
 		o.Limit, _ = strconv.ParseInt(fields[2], 10, 64)
+		if fields[2][0] == '+' {
+			o.Limit, o.Extra = NoLimit, new(o.Limit)
+		}
 		if network, err := netip.ParsePrefix(fields[0]); err == nil {
 			o.IP = network
 		} else {
@@ -46,6 +50,15 @@ func TestPrecedence(t *testing.T) {
 		"one layer lifts no other block": {[]string{"ana daily 5", "192.0.2.0/24 - 0"}, 1, 2},
 		"as an app may spell them":       {[]string{"::ffff:192.0.2.0/120 Daily 5", "192.0.2.99/24 auth 1"}, 1, 2},
 		"wrong rows spoil no other":      {[]string{"ana daily 5", "ana - 9", "ana daily -2", "- - 0"}, 1, 0},
+
+		"a top-up replaces no limit":        {[]string{"ana daily 5", "ana daily +9"}, 1, 0},
+		"a top-up lifts no block":           {[]string{"ana daily +9", "192.0.2.0/24 - 0"}, 2, 2},
+		"the plan before a network's block": {[]string{"ana - +0", "192.0.2.0/24 - 0"}, 0, 0},
+		"the plan before all of a network":  {[]string{"ana - +0", "192.0.2.0/24 - -1", "192.0.2.7/32 auth 3"}, 0, 0},
+		"an own block before the plan":      {[]string{"ana - 0", "ana - +0"}, 1, 1},
+		"one layer before the plan":         {[]string{"ana daily 5", "ana - +0", "192.0.2.0/24 - 0"}, 1, 0},
+		"the plan after an exemption":       {[]string{"ana - -1", "ana - +0"}, 0, 0},
+		"an exemption after the plan":       {[]string{"ana - +0", "ana - -1", "192.0.2.7/32 auth 3"}, 2, 0},
 	} {
 		client := NewList(rows(c.rows...)).For(noon, "ana", netip.MustParseAddr("192.0.2.7"))
 		id := func(o *Override) int64 {

@@ -22,7 +22,7 @@ const MaxInForce = 250_000
 const NoLimit = -2
 
 // Override is a row of cnpj_ratelimit.overrides. Its JSON is the format of the
-// copy on disk, which leaves out what only people read.
+// copy on disk, which leaves out what no request needs.
 type Override struct {
 	ID int64 `json:"id"`
 	// It is for one of these two. A single address is a network of full length.
@@ -37,6 +37,11 @@ type Override struct {
 	// Until is zero for an override that never ends.
 	Until     time.Time `json:"until,omitzero"`
 	CreatedAt time.Time `json:"created_at"`
+
+	// A user has one row at most with each Reference. RequestedUntil is its end as it
+	// was asked for, such as "reset", and is empty in a row that an app wrote.
+	Reference      string `json:"-"`
+	RequestedUntil string `json:"-"`
 
 	Note      string `json:"-"`
 	CreatedBy string `json:"-"`

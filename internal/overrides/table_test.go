@@ -110,7 +110,9 @@ func (r rig) releasedVersion() string {
 }
 
 // releasedCopy reads the file as the second release does.
-func (r rig) releasedCopy() []Override {
+func (r rig) releasedCopy() []Override { return readCopyAs[Override](r) }
+
+func readCopyAs[Row any](r rig) []Row {
 	r.t.Helper()
 	data, err := os.ReadFile(filepath.Join(r.opts.Folder, "overrides.json"))
 	if errors.Is(err, os.ErrNotExist) {
@@ -118,8 +120,8 @@ func (r rig) releasedCopy() []Override {
 	}
 	must(r.t, err)
 	var saved struct {
-		Version   int        `json:"cnpj_ratelimit_overrides"`
-		Overrides []Override `json:"overrides"`
+		Version   int   `json:"cnpj_ratelimit_overrides"`
+		Overrides []Row `json:"overrides"`
 	}
 	if err := json.Unmarshal(data, &saved); err != nil || saved.Version != 1 {
 		r.t.Fatalf("the copy is of version %d: %v", saved.Version, err)
@@ -203,7 +205,8 @@ func TestTheListAndItsCopyFollowTheTable(t *testing.T) {
 		var lines []string
 		for n := range 40 {
 			for _, o := range l.For(time.Now(), strconv.Itoa(n), netip.AddrFrom4([4]byte{10, 0, 0, byte(n)})) {
-				lines = append(lines, fmt.Sprint(n, *o))
+				text, _ := json.Marshal(o)
+				lines = append(lines, fmt.Sprint(n, string(text)))
 			}
 		}
 		return strings.Join(append(lines, l.Problems(func(layer string) bool { return layer == "daily" })...), "\n")
@@ -215,6 +218,7 @@ func TestTheListAndItsCopyFollowTheTable(t *testing.T) {
 		`UPDATE T SET user_id = '#', ip = NULL WHERE id % 40 = #`:                                                4,
 		`UPDATE T SET expires_at = now() + (# - 20.5) * interval '1 day' WHERE id % 40 = #`:                      3,
 		`UPDATE T SET limiter = CASE limiter WHEN 'other' THEN 'default' ELSE 'other' END WHERE id % 20 = # / 2`: 3,
+		`INSERT INTO T (user_id, layer, extra_count) VALUES ('#', 'daily', #), ('#', NULL, 0)`:                   3,
 		`UPDATE T SET id = DEFAULT WHERE id % 40 = #`:                                                            2,
 		`DELETE FROM T WHERE id % 40 = #`:                                                                        5,
 		`BEGIN; SAVEPOINT s; DELETE FROM T; ROLLBACK TO s; DELETE FROM T WHERE id % 40 = #; COMMIT`:              1,

@@ -14,17 +14,22 @@ type shard struct {
 	// wrong has the rows that fail [Override.Check], and layers the lowest id that names each layer.
 	wrong  []*Override
 	layers map[string]int64
+	// toppedUp is like layers, for top-ups alone.
+	toppedUp map[string]int64
 	// firstEnd is zero if no row ends.
 	firstEnd time.Time
 }
 
 func newShard(rows map[int64]*Override) *shard {
-	s := &shard{rows: rows, layers: map[string]int64{}}
+	s := &shard{rows: rows, layers: map[string]int64{}, toppedUp: map[string]int64{}}
 	for id, o := range rows {
 		if o.Check() != nil {
 			s.wrong = append(s.wrong, o)
 		} else if o.Layer != "" {
 			keepLowest(s.layers, o.Layer, id)
+			if o.IsTopUp() {
+				keepLowest(s.toppedUp, o.Layer, id)
+			}
 		}
 		if !o.Until.IsZero() && (s.firstEnd.IsZero() || o.Until.Before(s.firstEnd)) {
 			s.firstEnd = o.Until

@@ -18,7 +18,8 @@ FROM (VALUES
 	(4, 'erasures'),
 	(5, 'overrides'), (5, 'overrides_version'), (5, 'mark_changed_overrides'),
 	(6, 'override_changes'), (6, 'log_override_changes'),
-	(7, 'quota_usage'), (7, 'charges'), (7, 'marked_stores')
+	(7, 'quota_usage'), (7, 'charges'), (7, 'marked_stores'),
+	(8, 'overrides_by_reference')
 ) created (version, object), concat('cnpj_ratelimit.', object) name`
 
 // Released migrations cannot be edited, so they get their IF NOT EXISTS here.
