@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 // perAddress is a quota that does not count users.
@@ -45,7 +47,7 @@ func TestABadTopUpOrPlanNamesItsField(t *testing.T) {
 		`"user_id": 1, "limit": "plan", "reference": "a"`:                    "reference: only a top-up",
 		`"user_id": 1, "layer": "daily", "extra": 5, "reference": ["a"]`:     "reference: give a string",
 		`"user_id": 1, "layer": "daily", "extra": 5, "until": "2020-01-01"`:  "until: that time has passed",
-		`"user_id": 1, "layer": "daily", "extra": 5, "referense": "order 1"`: "choose from user_id, ip, layer, reference, note, extra, limit, until",
+		`"user_id": 1, "layer": "daily", "extra": 5, "order_ref": "order 1"`: "choose from user_id, ip, layer, reference, note, extra, limit, until",
 
 		`"user_id": 1, "layer": "daily", "extra": 5, "reference": "a", "until": "2020-01-01"`: "until: that time has passed",
 		`"user_id": 1, "layer": "daily", "extra": 5, "reference": "a", "until": "soon"`:       "until: write a duration",
@@ -123,4 +125,36 @@ func TestARepeatedTopUpAddsNothing(t *testing.T) {
 
 	equal(t, "in force", len(decode[list[any]](t, r.get("/api/overrides")).Items), 0)
 	equal(t, "changes", r.changes(), strings.Repeat("add_override 42, ", 3)+"end_override 42, end_override 42, end_override 42")
+}
+
+func TestATopUpEndsWithTheUsersOwnMonth(t *testing.T) {
+	t.Parallel()
+	r := withHistory(t, block("layer credits", "match path /v1/*", "key user", "period month", "limit 2"),
+		block("plans", `query "SELECT plan FROM users WHERE id = $1"`, `billing_day_query "SELECT day FROM subscriptions WHERE id = $1"`))
+	const topUp = `{"user_id": %d, "layer": "credits", "extra": 3, "reference": "order 1"}`
+
+	// The billing day cannot be read yet, which a repeat does not need.
+	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.overrides (user_id, layer, extra_count, reference, expires_at) VALUES ('3', 'credits', 3, 'order 1', now())`)
+	r.post("/api/overrides", fmt.Sprintf(topUp, 3)).Is("200")
+	contains(t, "the error", r.post("/api/overrides", fmt.Sprintf(topUp, 2)).Is("503").Body.String(), "billing day")
+	equal(t, "in force", len(decode[list[any]](t, r.get("/api/overrides")).Items), 0)
+
+	r.postgres.Exec(`CREATE TABLE subscriptions AS SELECT id, 15 AS day FROM users`)
+	var added override
+	testbed.Eventually(t, "the billing day", func() bool {
+		added = decode[override](t, r.post("/api/overrides", fmt.Sprintf(topUp, 1)))
+		return added.Until != nil
+	})
+	equal(t, "its end", added.Until.UTC().Day(), 15)
+	exactly(t, 5, r.user("1"), "/v1/search", "credits")
+}
+
+func TestAUsersOwnPlanHoldsInABlockedNetwork(t *testing.T) {
+	t.Parallel()
+	r := withHistory(t, block("layer credits", "match path /v1/*", "key user", "period month", "limit 2"))
+	for _, body := range []string{`{"ip": "10.0.0.0/8", "limit": 0}`, `{"user_id": 1, "limit": "plan"}`, `{"user_id": 2, "layer": "credits", "extra": 3}`} {
+		r.post("/api/overrides", body).Is("201")
+	}
+	exactly(t, 2, r.user("1"), "/v1/search", "credits")
+	refused(t, r.user("2"), "/v1/search", "blocked")
 }
