@@ -91,7 +91,7 @@ func (s *Store) ChargeOnce(now, chargedAt time.Time, req Request, id string) err
 	}
 	user := s.keys.user(req.User)
 	return s.runChecks(now, actDecide, append(checks, check{
-		Match: &Match{Rule: receiptRule, KeyHasUser: true}, counter: s.keys.prefix + "rl:charge:" + user.name + ":" + id,
+		Match: &Match{Rule: receiptRule}, counter: s.keys.prefix + "rl:charge:" + user.name + ":" + id,
 		slot: user.slot, byUser: true, limit: 1, amount: 1, ttl: receiptLife,
 	}))
 }

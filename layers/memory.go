@@ -36,6 +36,8 @@ func newMemory() *memory {
 
 func (m *memory) countersOf(c *check) counters {
 	switch {
+	case c.Rule == receiptRule: // there may be one for each request, and they must push out no quota
+		return m.others
 	case c.KeyHasUser && c.Model().Quota:
 		return m.ofUsersKeys
 	case c.byUser:

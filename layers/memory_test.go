@@ -39,3 +39,16 @@ func TestAFloodOfWindowsIsCappedAndSparesUsers(t *testing.T) {
 	used(free, Daily, 5)(r)
 	used(free, own, 5)(r)
 }
+
+func TestManyChargesPushOutNoQuota(t *testing.T) {
+	m := newMemory()
+	store := &Store{backend: m}
+	for i := range 5000 {
+		if err := store.ChargeOnce(noon, noon, Request{User: "1"}, strconv.Itoa(i)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if cells := cellsOf(m.users.counts) + cellsOf(m.ofUsersKeys.counts); cells != 24 { // an empty table has 12
+		t.Errorf("the quotas' tables have %d cells", cells)
+	}
+}
