@@ -34,6 +34,8 @@ type Receipt struct {
 	ID string
 	// At is exact to a microsecond.
 	At time.Time
+	// Plan is that of its usage, or empty if it has none.
+	Plan string
 	// Counted says that [Ledger.MarkCounted] was called for it.
 	Counted bool
 }
@@ -52,7 +54,7 @@ WHERE excluded.charged_at >= stored.charged_at + ` + referenceLife
 
 // The time is read as a number, so that the server's datestyle does not matter.
 const findCharge = `
-SELECT id::text, (extract(epoch FROM charged_at) * 1000000)::bigint, counted,
+SELECT id::text, (extract(epoch FROM charged_at) * 1000000)::bigint, coalesce(usage->0->>'plan', ''), counted,
 	amount = @amount AND layers @> @layers::text[] AND layers <@ @layers::text[]
 FROM cnpj_ratelimit.charges WHERE limiter = @limiter AND user_id = @user_id AND reference_hash = @reference_hash`
 
@@ -71,6 +73,9 @@ func (l *Ledger) Record(ctx context.Context, c Charge) (Receipt, error) {
 	usage, _ := json.Marshal(added) // it has only strings, numbers and booleans
 	hash := sha256.Sum256([]byte(c.Reference))
 	receipt := Receipt{ID: uuid.Must(uuid.NewV7()).String(), At: c.At.Truncate(time.Microsecond)}
+	if len(added) > 0 {
+		receipt.Plan = added[0].Plan
+	}
 	args := pgx.NamedArgs{
 		"id": receipt.ID, "at": receipt.At, "amount": c.Amount, "limiter": l.limiter, "layers": append([]string{}, c.Layers...),
 		"user_id": postgres.CleanText(c.UserID, postgres.MaxUserIDBytes), "reference_hash": hash[:], "usage": string(usage),
@@ -110,7 +115,7 @@ type addition struct {
 func firstReceipt(ctx context.Context, tx pgx.Tx, args pgx.NamedArgs, zone *time.Location) (r Receipt, err error) {
 	var at int64
 	var same bool
-	err = tx.QueryRow(ctx, findCharge, args).Scan(&r.ID, &at, &r.Counted, &same)
+	err = tx.QueryRow(ctx, findCharge, args).Scan(&r.ID, &at, &r.Plan, &r.Counted, &same)
 	if err == nil && !same {
 		err = ErrConflict
 	}

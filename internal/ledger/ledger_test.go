@@ -79,14 +79,14 @@ func TestAReferenceCountsOnceIn24Hours(t *testing.T) {
 	l, pg := start(t)
 	at := t0.Add(1234567 * time.Nanosecond)
 	first := record(t, l, charge("a", 5, at))
-	equal(t, "first", first, Receipt{ID: first.ID, At: t0.Add(1234 * time.Microsecond)})
+	equal(t, "first", first, Receipt{ID: first.ID, At: t0.Add(1234 * time.Microsecond), Plan: "pro"})
 
 	again := charge("a", 5, at.Add(24*time.Hour-time.Microsecond))
 	again.Layers = []string{"credits", "daily", "credits"}
 	equal(t, "a repeat", record(t, l, again), first)
 	equal(t, "a repeat by a clock that is behind", record(t, l, charge("a", 5, at.Add(-time.Minute))), first)
 	must(t, l.MarkCounted(t.Context(), first))
-	equal(t, "a repeat once counted", record(t, l, again), Receipt{first.ID, first.At, true})
+	equal(t, "a repeat once counted", record(t, l, again), Receipt{first.ID, first.At, "pro", true})
 
 	fewer, more := again, again
 	fewer.Layers, more.Layers = []string{"daily"}, []string{"daily", "credits", "tokens"}
