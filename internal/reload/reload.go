@@ -30,6 +30,9 @@ func init() {
 	})
 }
 
+// Instance keeps apart the resources of instances that a test runs in one process. It is otherwise 0.
+var Instance int64
+
 // Holder is one configuration's hold on resources. A resource is closed when
 // its last holder releases it.
 type Holder struct{ keys []any }
@@ -53,7 +56,7 @@ func (r resource[T]) Destruct() error {
 // holds one. closeValue may be nil.
 func Acquire[T any](h *Holder, settings []any, open func() (T, error), closeValue func(T)) (T, error) {
 	var none T
-	text, err := json.Marshal(settings)
+	text, err := json.Marshal([]any{Instance, settings})
 	if err != nil {
 		return none, err
 	}

@@ -27,6 +27,7 @@ import (
 
 	_ "github.com/cnpj-ratelimit/caddy-cnpj-ratelimit" // the module under test
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/reload"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
@@ -59,6 +60,8 @@ type Site struct {
 	server atomic.Pointer[caddyhttp.Server]
 	app    any // the module's
 	unload func()
+	// instance is 0, unless the site is another's sibling.
+	instance int64
 }
 
 var sites atomic.Int64
@@ -69,6 +72,15 @@ func Serve(t testing.TB, lines ...string) Client {
 	s := newSite(t, fmt.Sprint("site-", sites.Add(1)))
 	s.Reload(lines...)
 	return Client{Site: s, t: t, ip: "192.0.2.1", header: http.Header{}}
+}
+
+// Sibling runs another instance of the site's limiter. As in another process, it shares only the servers that its lines name.
+func (s *Site) Sibling(lines ...string) Client {
+	s.t.Helper()
+	other := newSite(s.t, s.Name)
+	other.instance = sites.Add(1)
+	other.Reload(lines...)
+	return Client{Site: other, t: s.t, ip: "192.0.2.1", header: http.Header{}}
 }
 
 // LoadError returns the error with which Caddy refuses these lines, or nil. It changes no name.
@@ -132,6 +144,7 @@ var loading sync.Mutex
 func (s *Site) load(lines []string) error {
 	loading.Lock()
 	defer loading.Unlock()
+	reload.Instance = s.instance
 	config, err := s.adapt(lines)
 	if err != nil {
 		return err
