@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
 )
@@ -29,20 +30,24 @@ func (r *request) chargeInJSON() (live.Charge, error) {
 	q.require("amount", "what to add, from 0 to 10^9")
 	q.require("reference", "a text of your own for this charge, such as the request's id, so that a retry adds nothing")
 	c := live.Charge{User: q.text("user_id"), Amount: q.number("amount", 0, maxChargeAmount, 0), Reference: q.text("reference")}
-	for _, name := range append(lists["layers"], q.text("layers")) {
-		if name = strings.ToLower(strings.TrimSpace(name)); name != "" && !slices.Contains(c.Layers, name) {
+	if one := q.text("layers"); one != "" {
+		lists["layers"] = []string{one}
+	}
+	for _, name := range lists["layers"] {
+		if name = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(c.Layers, name) {
 			c.Layers = append(c.Layers, name)
 		}
 	}
 	delete(lists, "layers")
 	q.rejectLists(lists)
-	if _, err := parseUser(c.User); err != nil {
+	// JSON's decoder turns all that is not UTF-8 into U+FFFD, so two users or references could become one.
+	if _, err := parseUser(c.User); err != nil || strings.ContainsRune(c.User, utf8.RuneError) {
 		q.reject("user_id", "give a user's id, of up to 256 bytes of UTF-8")
 	}
-	if len(c.Reference) > maxChargeRefBytes || !isText(c.Reference) {
+	if len(c.Reference) > maxChargeRefBytes || strings.ContainsRune(c.Reference, utf8.RuneError) {
 		q.reject("reference", "give up to 256 bytes of UTF-8")
 	}
-	if c.Layers == nil {
+	if c.Layers == nil || slices.Contains(c.Layers, "") {
 		q.reject("layers", `name the layers to charge, as in ["credits"]`)
 	}
 	return c, q.err()

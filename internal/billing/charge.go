@@ -28,21 +28,13 @@ func Charge(ctx context.Context, now time.Time, l *limiter.Limiter, c live.Charg
 	if err != nil {
 		return err
 	}
-	plan, err := planOf(l, now, c.User)
+	plan, err := planOf(ctx, now, l, c, counters)
 	if err != nil {
 		return err
 	}
 
 	entry := ledger.Charge{UserID: c.User, Reference: c.Reference, Layers: c.Layers, Amount: c.Amount, At: now}
-	for _, counter := range counters {
-		hasEnforcedTwin := slices.ContainsFunc(counters, func(other limiter.Counter) bool { return other.Layer == counter.Layer && !other.Shadow })
-		if counter.Model().Quota && !(counter.Shadow && hasEnforcedTwin) {
-			l.UsageRows(now, c.User, plan.Name, &counter, func(row events.Usage) {
-				row.Corrected = c.Amount
-				entry.Usage = append(entry.Usage, row)
-			})
-		}
-	}
+	entry.Usage = usageOf(l, now, c, plan.Name, counters)
 	receipt, err := l.Ledger.Record(ctx, entry)
 	if errors.Is(err, ledger.ErrConflict) {
 		return live.ErrOtherCharge
@@ -50,6 +42,7 @@ func Charge(ctx context.Context, now time.Time, l *limiter.Limiter, c live.Charg
 	if err != nil || receipt.Counted {
 		return err
 	}
+	plan.Name = cmp.Or(receipt.Plan, plan.Name) // a retry counts what was recorded, even if the plan has changed since
 	if err := l.ChargeOnce(now, receipt.At, client, plan, counters, c.Amount, receipt.ID); err != nil {
 		return live.StoreError{Err: err}
 	}
@@ -83,10 +76,24 @@ func chargedCounters(l *limiter.Limiter, now time.Time, client *limiter.Client, 
 	return counters, nil
 }
 
-// planOf guesses nothing that a server could tell later. But a charge has no token, so
-// where a claim names the plan, it goes by the user's last request at this instance.
-func planOf(l *limiter.Limiter, now time.Time, user string) (limiter.Plan, error) {
-	plan, err := l.ReadPlan(now, subject.Subject{User: user})
+// usageOf returns the rows that a charge adds to. A shadow quota has none beside an enforced one of its name.
+func usageOf(l *limiter.Limiter, now time.Time, c live.Charge, plan string, counters []limiter.Counter) (rows []events.Usage) {
+	for _, counter := range counters {
+		hasEnforcedTwin := slices.ContainsFunc(counters, func(other limiter.Counter) bool { return other.Layer == counter.Layer && !other.Shadow })
+		if counter.Model().Quota && (!counter.Shadow || !hasEnforcedTwin) {
+			l.UsageRows(now, c.User, plan, &counter, func(row events.Usage) {
+				row.Corrected = c.Amount
+				rows = append(rows, row)
+			})
+		}
+	}
+	return rows
+}
+
+// planOf guesses nothing that a server could tell later. But a charge has no token, so where a
+// claim names the plan, it goes by the user's last request: at this instance, or else in the records.
+func planOf(ctx context.Context, now time.Time, l *limiter.Limiter, c live.Charge, counters []limiter.Counter) (limiter.Plan, error) {
+	plan, err := l.ReadPlan(now, subject.Subject{User: c.User})
 	switch {
 	case err != nil:
 		return plan, live.StoreError{Err: err}
@@ -94,11 +101,17 @@ func planOf(l *limiter.Limiter, now time.Time, user string) (limiter.Plan, error
 		return plan, errPlanUnknown
 	case plan.BillingDayUnknown:
 		return plan, limiter.ErrBillingDayUnknown
-	case !l.MayBeClaimed(now, user, plan):
-	case slices.Contains(l.Plans(), l.Sightings.PlanOf(user)):
-		plan.Name = l.Sightings.PlanOf(user)
-	default:
+	case !l.MayBeClaimed(now, c.User, plan):
+		return plan, nil
+	}
+	last := l.Sightings.PlanOf(c.User)
+	if rows := usageOf(l, now, c, plan.Name, counters); last == "" && len(rows) > 0 {
+		last, err = l.Ledger.LastPlan(ctx, rows[0])
+	}
+	if slices.Contains(l.Plans(), last) {
+		plan.Name = last
+	} else {
 		plan.Doubt = limiter.Claimed
 	}
-	return plan, nil
+	return plan, err
 }
