@@ -112,8 +112,10 @@ func TestOpenAPIHasEveryParameter(t *testing.T) {
 func TestAnswersMatchOpenAPI(t *testing.T) {
 	t.Parallel()
 	r, bare, all := withHistory(t), withoutHistory(t), operations(t)
-	needsHistory := []string{"listEvents", "exportEvents", "listTop", "whatIf", "eraseUser", "listUsage", "exportUsage", "listOverrides", "addOverride", "endOverride",
-		"charge", "restore", "dismissLoss"}
+	needsHistory := []string{
+		"listEvents", "exportEvents", "listTop", "whatIf", "eraseUser", "listUsage", "exportUsage",
+		"listOverrides", "addOverride", "endOverride", "charge", "restore",
+	}
 
 	r.user("42").Passes(account, 1)
 	r.at("192.0.2.7").Passes(lookup, 1)
@@ -143,6 +145,9 @@ func TestAnswersMatchOpenAPI(t *testing.T) {
 		down, without := o.success(), o.success()
 		if slices.Contains(needsHistory, o.Operation.OperationID) {
 			down, without = http.StatusServiceUnavailable, http.StatusNotImplemented
+		}
+		if o.Operation.OperationID == "dismissLoss" { // it writes only to the store
+			without = http.StatusNotImplemented
 		}
 		o.send(r, o.example(), down)
 		o.send(bare, o.example(), without)

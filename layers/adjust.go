@@ -8,8 +8,8 @@ import (
 // Adjust changes what a request is charged. cost is asked of each rule that let the
 // request in, and gets the charge so far. Less is given back, to the period that was
 // charged, and more is added even past the limit. A change that fails is not tried
-// again, since the store may have made it. In a sliding window an increase is final,
-// since the charge then lies at two times.
+// again, since the store may have made it. In a sliding window an increase is final:
+// it is added at a later time than the first charge, and a check remembers only one time.
 func (d *Decision) Adjust(now time.Time, cost func(rule *Rule, charged int64) int64) error {
 	var changes []check
 	for _, c := range d.checks {

@@ -26,8 +26,8 @@ type Places struct {
 	renewedAt time.Time
 }
 
-// Hold keeps the places that a decision has taken, in this store or in its fallback, or that a request
-// took unchecked. req has the concurrent layers that let it in. The result is nil if none of them counts it.
+// Hold keeps a request's places. req has the concurrent layers that let it in, and the result is nil if none
+// of them counts it. If Redis was out, the decision is the fallback's, or is empty under `on_error allow`.
 func (s *Store) Hold(now time.Time, req Request, d *Decision) *Places {
 	p := &Places{req: req, store: s, inStore: d.store == s, renewedAt: now}
 	for _, c := range d.checks {

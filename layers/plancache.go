@@ -76,23 +76,9 @@ func (s *Store) CachedPlan(now time.Time, user string) (string, error) {
 	return cached.Plan, err
 }
 
-// BillingDays returns a view of the store whose methods for writing a plan write a billing day instead.
-func (s *Store) BillingDays() *Store {
-	view := *s
-	view.cachesDays = true
-	return &view
-}
-
-func (s *Store) cacheKey(user string) string {
-	if s.cachesDays {
-		return s.keys.billingDay(user)
-	}
-	return s.keys.plan(user)
-}
-
 // SetPlan writes uplan:{user}.
 func (s *Store) SetPlan(now time.Time, user, plan string, ttl time.Duration) error {
-	return s.backend.setPlan(now, s.cacheKey(user), plan, ttl)
+	return s.backend.setPlan(now, s.keys.plan(user), plan, ttl)
 }
 
 // ExtendPlan sets the expiry of uplan:{user} anew, unless the key is gone.
@@ -103,10 +89,36 @@ func (s *Store) ExtendPlan(now time.Time, user string, ttl time.Duration) error 
 // ConfirmPlan sets the expiry of uplan:{user} anew, if the key still holds this
 // plan. Another instance may have written a value that nobody has confirmed.
 func (s *Store) ConfirmPlan(now time.Time, user, plan string, ttl time.Duration) error {
-	return s.backend.extendPlan(now, s.cacheKey(user), plan, ttl)
+	return s.backend.extendPlan(now, s.keys.plan(user), plan, ttl)
 }
 
 // DropPlan deletes uplan:{user}, as a payment webhook does.
 func (s *Store) DropPlan(user string) error {
-	return s.backend.dropPlan(s.cacheKey(user))
+	return s.backend.dropPlan(s.keys.plan(user))
+}
+
+// BillingDays writes users' billing days. They are cached just as plans are, so its methods have the same names.
+type BillingDays struct{ store *Store }
+
+// BillingDays returns the writer of the store's.
+func (s *Store) BillingDays() BillingDays { return BillingDays{s} }
+
+// SetPlan writes a user's day.
+func (b BillingDays) SetPlan(now time.Time, user, day string, ttl time.Duration) error {
+	return b.store.backend.setPlan(now, b.store.keys.billingDay(user), day, ttl)
+}
+
+// ExtendPlan sets its expiry anew.
+func (b BillingDays) ExtendPlan(now time.Time, user string, ttl time.Duration) error {
+	return b.ConfirmPlan(now, user, "", ttl)
+}
+
+// ConfirmPlan sets its expiry anew, if it is still this day.
+func (b BillingDays) ConfirmPlan(now time.Time, user, day string, ttl time.Duration) error {
+	return b.store.backend.extendPlan(now, b.store.keys.billingDay(user), day, ttl)
+}
+
+// DropPlan deletes it.
+func (b BillingDays) DropPlan(user string) error {
+	return b.store.backend.dropPlan(b.store.keys.billingDay(user))
 }

@@ -31,7 +31,11 @@ func (f *fallback) remember(runs []scriptRun, sentAt time.Time, mayOverlap bool)
 				if c.Model().Concurrent || mayOverlap && last.action == actDecide && f.hasLaterResult(now, sentAt, c) {
 					continue
 				}
-				f.countersOf(c).remember(now, c)
+				found := *c
+				if last.action == actRaise { // which reports the count before
+					found.used = max(c.used, c.amount)
+				}
+				f.countersOf(c).remember(now, &found)
 				if mayOverlap {
 					f.rememberedAt.set(answeredAt, c.counter, answeredAt.UnixNano(), probeTimeout)
 				}

@@ -79,3 +79,14 @@ func TestAClockThatStepsBackCostsOneWindowAtMost(t *testing.T) {
 		})
 	}
 }
+
+func TestARaisedCountReachesTheFallback(t *testing.T) {
+	store, req := openRedis(t, testbed.StartRedis(t).URL), request(free, export)
+	req.Matches[0].Cost = 150
+	if raised, err := store.Raise(noon, req); raised != 1 || err != nil {
+		t.Fatalf("raised %d: %v", raised, err)
+	}
+	if d := decide(t, store.Local(), noon, request(free, export)); d.Used != 151 {
+		t.Errorf("the fallback has %d", d.Used)
+	}
+}

@@ -31,8 +31,6 @@ type backend interface {
 type Store struct {
 	backend backend
 	keys    keyspace
-	// cachesDays marks the view that [Store.BillingDays] returns.
-	cachesDays bool
 	// Only a Redis store has these two.
 	local    *Store
 	refusals *refusalCache

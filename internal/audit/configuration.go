@@ -20,6 +20,10 @@ func Configuration(l *limiter.Limiter) {
 	checkSharedCounters(l, warn)
 	checkRoutes(l, warn)
 	checkRoomInStore(l, warn)
+	isMonthly := func(layer *limiter.HandlerLayer) bool { return layer.Model().Quota && layer.Model().Calendar.Unit == "month" }
+	if kept := l.Retention(); l.Ledger != nil && 0 < kept && kept < 32*24*time.Hour && slices.ContainsFunc(l.OnePerRule(), isMonthly) {
+		warn("events: retention deletes a month's first days of usage before it ends, so its export and a restore would be too low; keep 62d or more")
+	}
 	if l.Resolver.BillingDays != nil && !slices.ContainsFunc(l.OnePerRule(), func(layer *limiter.HandlerLayer) bool { return layer.FollowsBillingDay }) {
 		warn("plans: billing_day_query does nothing, since no monthly quota counts users; add `monthly`, or a layer with `period month` and `key user`")
 	}
@@ -40,6 +44,10 @@ func checkSharedCounters(l *limiter.Limiter, warn warnFunc) {
 			if layer.SharesCounters(first) && layer.DescribeCounting() != first.DescribeCounting() {
 				warn("handlers of this name share the counters of %s, but have different limits; "+
 					"give them the same limits, or each its own `name`", layer.Label())
+			}
+			if layer.SharesCounters(first) && layer.CostHeader != first.CostHeader {
+				warn("handlers of this name share the counters of %s, but differ in cost_header, and only the first that a request "+
+					"passes reads its own; give them the same", layer.Label())
 			}
 		}
 	}

@@ -6,11 +6,26 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
 
 // ErrBillingDayUnknown stops what would otherwise be done to the wrong month.
 var ErrBillingDayUnknown = errors.New("the user's billing day cannot be read")
+
+// planCacheWithDay deletes a user's billing day as it writes their plan. The webhook deletes only
+// the plan's key, and no instance may find the new plan beside the old day.
+type planCacheWithDay struct {
+	*layers.Store
+	days subject.PlanCache
+}
+
+func (c planCacheWithDay) SetPlan(now time.Time, user, plan string, ttl time.Duration) error {
+	if err := c.days.DropPlan(user); err != nil {
+		return err
+	}
+	return c.Store.SetPlan(now, user, plan, ttl)
+}
 
 // parseBillingDay takes a float too, which is what extract() gives.
 func (l *Limiter) parseBillingDay(text string) int {

@@ -138,7 +138,7 @@ func (e *Evaluation) decideForUser(matches []layers.Match) (err error) {
 	// While all is in shadow, uplan:{id} belongs to the app's own limiter.
 	var planCache subject.PlanCache
 	if !e.rules.WhollyShadow() {
-		planCache = l.Store
+		planCache = l.planCache
 	}
 	var hint layers.Hint
 	hint.Cached, hint.Seen, hint.Otherwise = l.Resolver.Plans.Expect(now, e.who, planCache)

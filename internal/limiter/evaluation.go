@@ -30,10 +30,11 @@ type Evaluation struct {
 	client Client
 
 	// Set by Decide.
-	decidedAt time.Time
-	plan      Plan
-	decision  layers.Decision
-	places    *layers.Places // nil unless a concurrent layer counts the request
+	decidedAt          time.Time
+	plan               Plan
+	decision           layers.Decision
+	places             *layers.Places // nil unless a concurrent layer counts the request
+	stopWatchingClient func() bool
 	// answer is set by OnStatus.
 	answer answer
 	// isUndone says that a later handler has refused the request.
@@ -55,7 +56,7 @@ type match struct {
 	// isDoubtful says that the app may have read the request as one for another route or
 	// account: its path has several readings, or a value of its key was respelt, empty or ambiguous.
 	isDoubtful bool
-	// isReported says that the app has said what the request cost, and that cost is now its word.
+	// isReported says that cost has been replaced by what the app reported.
 	isReported bool
 	// usage is what the request adds to the user's records, if the layer keeps any.
 	usage usage

@@ -39,8 +39,8 @@ type Limiter struct {
 	Warnings warning.List
 
 	// policy has the plans, which all handlers share.
-	policy   layers.Policy
-	dayCache subject.PlanCache
+	policy              layers.Policy
+	planCache, dayCache subject.PlanCache
 	// These keep lastPlan from asking twice about one user.
 	firstPlanReads singleflight.Group
 	plansAskedFor  *flatcache.Cache[struct{}]
@@ -91,7 +91,10 @@ func New(name string, settings Settings, resources *reload.Holder, log *zap.Logg
 	if err != nil {
 		return nil, err
 	}
-	l.dayCache = l.Store.BillingDays()
+	l.planCache, l.dayCache = l.Store, l.Store.BillingDays()
+	if settings.Subject.Plans.BillingDayQuery != "" {
+		l.planCache = planCacheWithDay{l.Store, l.dayCache}
+	}
 	l.Resolver, err = reload.Acquire(resources, []any{name, settings.Subject}, l.newResolver, (*subject.Resolver).Close)
 	return l, err
 }
@@ -143,7 +146,7 @@ func (l *Limiter) TakeOver(log *zap.Logger) {
 	l.lastResolver.Store(l.Resolver)
 	l.Places.store.Store(l.Store)
 	for _, rules := range l.RuleSets {
-		rules.Recorder.Retain(l.Name, l.retention())
+		rules.Recorder.Retain(l.Name, l.Retention())
 	}
 	l.logLimits()
 	l.Warnings.LogTo(l.log)

@@ -11,7 +11,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-// holdPlaces keeps the request's places in the concurrent layers until returnPlaces.
+// holdPlaces keeps the request's places in the concurrent layers until ReturnPlaces.
 func (e *Evaluation) holdPlaces() {
 	var matches []layers.Match
 	for i := range e.matches {
@@ -24,16 +24,19 @@ func (e *Evaluation) holdPlaces() {
 	}
 	if e.places = e.limiter.Store.Hold(e.decidedAt, e.storeRequest(matches), &e.decision); e.places != nil {
 		e.limiter.Places.add(e.places)
+		// Not every handler returns when its client has gone: php_fastcgi waits for PHP.
+		e.stopWatchingClient = context.AfterFunc(e.ctx, func() { e.limiter.Places.giveUp(time.Now(), e.places) })
 	}
 }
 
 // HoldsPlace reports whether the request counts in a concurrent layer.
 func (e *Evaluation) HoldsPlace() bool { return e.places != nil }
 
-func (e *Evaluation) returnPlaces(now time.Time) {
+// ReturnPlaces may be called any number of times.
+func (e *Evaluation) ReturnPlaces(now time.Time) {
 	if e.places != nil {
-		e.limiter.Places.remove(e.places)
-		e.places.Return(now)
+		e.stopWatchingClient()
+		e.limiter.Places.giveUp(now, e.places)
 	}
 }
 
@@ -70,7 +73,8 @@ func (h *HeldPlaces) add(p *layers.Places) {
 	h.held[p] = struct{}{}
 }
 
-func (h *HeldPlaces) remove(p *layers.Places) {
+func (h *HeldPlaces) giveUp(now time.Time, p *layers.Places) {
+	p.Return(now)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.held, p)

@@ -180,6 +180,22 @@ func TestHoweverARequestEndsItsPlaceIsFree(t *testing.T) {
 	})
 }
 
+func TestAClientThatHasGoneHoldsNoPlaceAndGetsNoMore(t *testing.T) {
+	t.Parallel()
+	r := &rig{Client: site.Serve(t, places(1, "key global"), "respond ok"), t: t}
+	ctx, leave := context.WithCancel(t.Context())
+	var begun sync.WaitGroup
+	begun.Add(1)
+	stuck := openStream{httptest.NewRecorder(), &begun, make(chan struct{})}
+	defer close(stuck.ended)
+	go r.Site.ServeHTTP(stuck, r.Request(http.MethodGet, "/", nil).WithContext(ctx))
+	begun.Wait()
+	equal(t, "free while the handler runs", r.free(r.Client), 0)
+	leave()
+	r.awaitFree("though the handler has not returned", 1)
+	abandon(r.Client, "/").HasBody("")
+}
+
 // used reads an anonymous client's count in a layer.
 func (r *rig) used(name string) int64 {
 	for layer := range r.limiter().Layers {

@@ -83,12 +83,7 @@ func (l *Limiter) saw(now time.Time, user string, cached layers.Cached) {
 func (l *Limiter) lookUpMissing(now time.Time, who subject.Subject, cached layers.Cached, planCache, dayCache subject.PlanCache) Plan {
 	days, sure := l.Resolver.BillingDays, true
 	if cached.Plan == "" {
-		// The webhook deletes only the plan's key. The day's goes before the plan is back,
-		// so that no instance finds the new plan beside the old day.
-		if cached.BillingDay != "" && days != nil && dayCache != nil {
-			_ = dayCache.DropPlan(who.User) // the store reports its own faults
-		}
-		cached.BillingDay = ""
+		cached.BillingDay = "" // it is read whenever the plan is
 		cached.Plan, sure = l.Resolver.Plans.Refill(now, who, planCache)
 	}
 	plan := l.planNamed(cached.Plan, sure, who)

@@ -38,7 +38,7 @@ func (e *Evaluation) OnEnd(now time.Time, trailers http.Header) {
 	if e.takeReports(trailers) && !e.isUndone {
 		e.settle(now)
 	}
-	e.returnPlaces(now)
+	e.ReturnPlaces(now)
 	e.recordShadowUsage()
 }
 
@@ -87,7 +87,7 @@ func (m *match) isClearedBy(a answer) bool { return m.ResetOn.Contain(a.status) 
 // undo gives back all that the request was charged, since a later handler has refused it.
 func (e *Evaluation) undo(now time.Time) {
 	e.isUndone = true
-	e.returnPlaces(now)
+	e.ReturnPlaces(now)
 	if e.decision.Undo(now) != nil {
 		return
 	}

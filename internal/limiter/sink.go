@@ -71,8 +71,8 @@ func (l *Limiter) openTables(settings EventSettings) (err error) {
 	return err
 }
 
-// retention is the longest that any handler gives, since they share their rows. 0 keeps all.
-func (l *Limiter) retention() time.Duration {
+// Retention is the longest that any handler gives, since they share their rows. 0 keeps all.
+func (l *Limiter) Retention() time.Duration {
 	var given []time.Duration
 	for _, rules := range l.RuleSets {
 		if d := rules.Events.Retention; d != nil {

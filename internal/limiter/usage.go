@@ -49,8 +49,8 @@ func (e *Evaluation) writeUsage(m *match, u usage) {
 // InDailyUsage reports whether daily_usage is a quota's table. The others are in quota_usage.
 func (l *Limiter) InDailyUsage(layer *HandlerLayer) bool { return layer.Layer == l.usageLayer }
 
-// UsageRows visits the rows, still without counts, that hold a user's usage of a quota. A monthly
-// that is in daily_usage has two, since that table cannot say what its limit was.
+// UsageRows visits the rows, still without counts, that hold a user's usage of a quota. A monthly that is
+// in daily_usage goes to quota_usage as well, since only that table can say what its limit was.
 func (l *Limiter) UsageRows(now time.Time, user, plan string, c *Counter, visit func(events.Usage)) {
 	row := events.Usage{Limiter: l.Name, Layer: c.Name(), UserID: user, Plan: plan, Day: now.In(c.Zone), Shadow: c.Shadow}
 	inStore := c.forStore("", 0)

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/audit"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed/site"
 )
 
@@ -79,4 +80,17 @@ func TestALimitIsDescribedWithItsUnit(t *testing.T) {
 	t.Parallel()
 	r := serve(t, site.JWT, block("layer rate", "key user", "limit 1", "limit pro 5", "window 1s"))
 	equal(t, "the line", r.limiter().OnePerRule()[0].String(), "rate: 1 request (pro 5) in any 1s, by user, on every request")
+}
+
+func TestHandlersThatDifferInCostHeaderAreWarnedOf(t *testing.T) {
+	t.Parallel()
+	const daily = site.JWT + "cnpj_ratelimit daily"
+	serve(t, daily, "route {", daily, "cnpj_ratelimit cost_header X-Cost", "}").warns("an inner header", "differ in cost_header")
+}
+
+func TestARetentionThatCutsAMonthShortIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	postgres := testbed.StartPostgres(t)
+	serveOn(t, postgres, credits(), site.JWT, block("events", "retention 30d")).warns("30 days", "first days of usage")
+	serveOn(t, postgres, credits(), site.JWT, block("events", "retention 0")).warns("for ever", "")
 }

@@ -21,8 +21,10 @@ type Admission interface {
 	AwaitsResponse() bool
 	// OnStatus comes before the final status is written, so that the client's next request finds its effect.
 	OnStatus(now time.Time, status int, header http.Header)
-	// HoldsPlace reports whether OnEnd must come before the client has the whole response.
+	// HoldsPlace reports whether the request has a place, which must be free before the client has the whole response.
 	HoldsPlace() bool
+	// ReturnPlaces does that ahead of OnEnd.
+	ReturnPlaces(now time.Time)
 	// OnEnd comes when the app has ended the response. header then has the trailers too.
 	OnEnd(now time.Time, header http.Header)
 }
@@ -33,7 +35,7 @@ func (rs *Responder) Pass(w http.ResponseWriter, r *http.Request, next caddyhttp
 	if !addsHeaders && !admission.AwaitsResponse() {
 		return next.ServeHTTP(w, r)
 	}
-	pw := &passWriter{admission: admission, addsHeaders: addsHeaders, exposesHeaders: rs.allowedOrigin(r) != "", isHEAD: r.Method == http.MethodHead}
+	pw := &passWriter{admission: admission, addsHeaders: addsHeaders, exposesHeaders: rs.allowedOrigin(r) != "", request: r}
 	pw.ResponseWriter = w
 	// The app's handlers may read the headers, or flush them through a writer that is not ours.
 	pw.addHeaders()
@@ -42,7 +44,12 @@ func (rs *Responder) Pass(w http.ResponseWriter, r *http.Request, next caddyhttp
 	defer func() {
 		// Caddy writes an error's status, such as a failed proxy's, to the writer underneath.
 		pw.begin(status)
-		pw.end()
+		if admission.AwaitsResponse() {
+			admission.OnEnd(time.Now(), pw.Header())
+		}
+		if pw.lastByte != nil {
+			_, _ = w.Write(pw.lastByte) // it fails only if the client has gone
+		}
 	}()
 	err := next.ServeHTTP(pw, r)
 	status = statusOf(err)

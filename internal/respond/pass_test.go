@@ -34,6 +34,8 @@ func (*witness) AwaitsResponse() bool   { return true }
 
 func (w *witness) HoldsPlace() bool { return w.holds }
 
+func (w *witness) ReturnPlaces(time.Time) { w.note("ReturnPlaces") }
+
 func (w *witness) OnStatus(_ time.Time, status int, header http.Header) {
 	w.note("OnStatus(%d%s)", status, header.Get("X-Header"))
 }
@@ -104,9 +106,9 @@ func TestAPlaceIsReturnedBeforeTheClientHasTheWholeResponse(t *testing.T) {
 	}{
 		{http.MethodGet, "6", http.StatusOK, "OnStatus(200) 200 abc de flush OnEnd() f"},
 		{http.MethodGet, "", http.StatusOK, "OnStatus(200) 200 abc def flush OnEnd()"},
-		{http.MethodGet, "0", http.StatusOK, "OnStatus(200) OnEnd() 200 abc def flush"},
-		{http.MethodGet, "", http.StatusNoContent, "OnStatus(204) OnEnd() 204 abc def flush"},
-		{http.MethodHead, "6", http.StatusOK, "OnStatus(200) OnEnd() 200 abc def flush"},
+		{http.MethodGet, "0", http.StatusOK, "OnStatus(200) ReturnPlaces 200 abc def flush OnEnd()"},
+		{http.MethodGet, "", http.StatusNoContent, "OnStatus(204) ReturnPlaces 204 abc def flush OnEnd()"},
+		{http.MethodHead, "6", http.StatusOK, "OnStatus(200) ReturnPlaces 200 abc def flush OnEnd()"},
 	} {
 		app := caddyhttp.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) error {
 			w.Header().Set("Content-Length", c.length)

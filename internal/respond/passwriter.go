@@ -16,7 +16,8 @@ type passWriter struct {
 	caddyhttp.ResponseWriterWrapper
 	admission                   Admission
 	addsHeaders, exposesHeaders bool
-	isHEAD, hasBegun, hasEnded  bool
+	hasBegun                    bool
+	request                     *http.Request
 	// A client knows that a response of a stated length is over once it has the last byte, and may send its next
 	// request at once. So while a place is held, that byte waits for the end. unsent counts down to it.
 	unsent   int64
@@ -42,7 +43,13 @@ func (w *passWriter) WriteHeader(status int) {
 
 func (w *passWriter) Write(p []byte) (int, error) {
 	w.begin(http.StatusOK)
-	if w.lastByte != nil && len(p) > 0 {
+	switch {
+	case !w.admission.HoldsPlace():
+		return w.ResponseWriter.Write(p)
+	case w.request.Context().Err() != nil:
+		// The place is free. A client that has closed only its sending side must not go on reading without one.
+		return 0, w.request.Context().Err()
+	case w.lastByte != nil && len(p) > 0:
 		return 0, http.ErrContentLength
 	}
 	if w.unsent -= int64(len(p)); w.unsent != 0 || len(p) == 0 {
@@ -58,7 +65,7 @@ func (w *passWriter) Write(p []byte) (int, error) {
 
 func (w *passWriter) ReadFrom(r io.Reader) (int64, error) {
 	w.begin(http.StatusOK)
-	if w.unsent > 0 {
+	if w.admission.HoldsPlace() {
 		return io.Copy(struct{ io.Writer }{w}, r)
 	}
 	return w.ResponseWriterWrapper.ReadFrom(r)
@@ -85,24 +92,10 @@ func (w *passWriter) begin(status int) {
 		return
 	}
 	length := w.Header().Get("Content-Length")
-	if w.isHEAD || length == "0" || status == http.StatusNoContent || status == http.StatusNotModified {
-		w.end() // the headers are the whole response
+	if w.request.Method == http.MethodHead || length == "0" || status == http.StatusNoContent || status == http.StatusNotModified {
+		w.admission.ReturnPlaces(time.Now()) // the headers are the whole response
 	} else if length != "" {
 		w.unsent, _ = strconv.ParseInt(length, 10, 64)
-	}
-}
-
-// end lets go of the response's last byte. Only its first call counts.
-func (w *passWriter) end() {
-	if w.hasEnded {
-		return
-	}
-	w.hasEnded = true
-	if w.admission.AwaitsResponse() {
-		w.admission.OnEnd(time.Now(), w.Header())
-	}
-	if w.lastByte != nil {
-		_, _ = w.ResponseWriter.Write(w.lastByte) // it fails only if the client has gone
 	}
 }
 
