@@ -58,8 +58,8 @@ func (s *stack) keys(pattern string) string {
 	s.t.Helper()
 	keys, err := s.redis.Client.Keys(s.t.Context(), pattern).Result()
 	must(s.t, err)
-	// The module's check of Redis's health leaves a key for a millisecond.
-	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, "rl:probe") })
+	// The module's check of Redis's health leaves a key for a millisecond, and its marker comes at no fixed moment.
+	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, "rl:probe") || strings.Contains(key, "rl:marker") })
 	slices.Sort(keys)
 	return strings.Join(keys, " ")
 }
@@ -80,7 +80,7 @@ func (s *stack) redisCommands(action func()) []string {
 	action()
 	must(s.t, s.redis.Client.Echo(s.t.Context(), "end of action").Err())
 
-	ignored := regexp.MustCompile(`(?i) lua\] |\] "(hello|client|ping|select|script|info)"|rl:probe"`)
+	ignored := regexp.MustCompile(`(?i) lua\] |\] "(hello|client|ping|select|script|info)"|rl:(probe|marker)"`)
 	var commands []string
 	for monitor.Scan() && !strings.Contains(monitor.Text(), "end of action") {
 		if !ignored.MatchString(monitor.Text()) {

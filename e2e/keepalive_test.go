@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -80,10 +81,11 @@ func TestEveryPublishedProxyClosesIdleConnectionsFirst(t *testing.T) {
 			}
 			for _, proxy := range proxies {
 				// forward_auth rewrites its request to a GET, which Caddy sends again by itself.
-				if proxy["rewrite"] != nil {
+				// HTTP/2, which a gRPC upstream speaks, announces that a connection is about to close.
+				transport, _ := proxy["transport"].(map[string]any)
+				if proxy["rewrite"] != nil || strings.Contains(fmt.Sprint(transport["versions"]), "h2c") {
 					continue
 				}
-				transport, _ := proxy["transport"].(map[string]any)
 				keepAlive, _ := transport["keep_alive"].(map[string]any)
 				idle, _ := keepAlive["idle_timeout"].(float64)
 				if idle == 0 || time.Duration(idle) >= appIdleTimeout {

@@ -25,10 +25,14 @@ func TestRecipeFailedLogins(t *testing.T) {
 	t.Parallel()
 	s := newStack(t).run(site(caddyfileUnder(t, "layers.md", "Failed logins"), "reverse_proxy "+startPasswordApp(t)))
 
-	for range 5 {
-		equal(t, "the owner", tryPassword(s.visitor(), "ana", "right").Status, http.StatusOK)
-		equal(t, "a guess", tryPassword(s.visitor(), "ana", "wrong").Status, http.StatusUnauthorized)
+	guess := func(times int) {
+		for range times {
+			equal(t, "a guess", tryPassword(s.visitor(), "ana", "wrong").Status, http.StatusUnauthorized)
+		}
 	}
+	guess(4)
+	equal(t, "the owner, who clears those", outcome(t, tryPassword(s.visitor(), "ana", "right")), "200 logins 5/5")
+	guess(5)
 	equal(t, "the owner, locked out", outcome(t, tryPassword(s.visitor(), "Ana", "right")), "429 logins 0/5")
 	equal(t, "another account", outcome(t, tryPassword(s.visitor(), "bia", "right")), "200 logins 5/5")
 }

@@ -59,6 +59,7 @@ guessed_plans_total{limiter="shop"} 0
 rejected_tokens_total{limiter="shop",reason="expired"} 2
 rejected_tokens_total{limiter="shop",reason="signature"} 1
 sink_up{limiter="shop"} 1
+store_data_lost{limiter="shop"} 0
 store_up{limiter="shop"} 1
 unresolved_keys_total{limiter="shop"} 0
 `

@@ -78,10 +78,13 @@ func TestLockOnKeysDelaysNoEvent(t *testing.T) {
 	s.postgres.Lock("api_keys")
 	traffic := s.traffic(func(n int) http.Header { return crowdWithHeader("X-API-Key", fmt.Sprint("key-", n))(n) })
 	s.awaitBlockedQuery()
-	traffic.Await(40)
+	for range 10 {
+		equal(t, "a client with no key", s.visitor().Get(lookup).Status, http.StatusTooManyRequests)
+	}
 
-	only(t, traffic.Stop(), http.StatusTooManyRequests)
-	s.awaitEvents(traffic.StatusCounts().Total())
+	s.awaitEvents(10)
+	traffic.Await(1)
+	only(t, traffic.Stop(), http.StatusServiceUnavailable)
 	equal(t, "spooled", s.metric("events_spooled_total"), 0)
 }
 

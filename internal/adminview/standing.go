@@ -65,6 +65,7 @@ func (v view) Standing(now time.Time, asked live.Client) live.Standing {
 	if asked.User == "" {
 		s.Counters = append(s.Counters, v.keyBar(now, client.IPKey)...)
 	}
+	s.Fault = cmp.Or(s.Fault, v.l.Store.Fault()) // reading the plan may have been the first to meet it
 	return s
 }
 
