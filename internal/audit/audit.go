@@ -4,6 +4,7 @@ package audit
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
@@ -34,7 +35,13 @@ func repeat(ctx context.Context, pause time.Duration, work func()) {
 // Warnings returns what is wrong with the set-up, as far as is known now.
 func Warnings(l *limiter.Limiter) []string {
 	var problems []string
-	for _, problem := range l.Overrides.List().Problems(l.HasLayer) {
+	takesNoTopUp := func(name string) bool {
+		return l.HasLayer(name) && !slices.ContainsFunc(l.OnePerCounter(), func(layer *limiter.HandlerLayer) bool {
+			return layer.Name() == name && layer.TakesTopUps()
+		})
+	}
+	list := l.Overrides.List()
+	for _, problem := range append(list.Problems(l.HasLayer), list.MisplacedTopUps(takesNoTopUp)...) {
 		problems = append(problems, "overrides: "+problem)
 	}
 	l.Warnings.Replace("overrides", problems...)

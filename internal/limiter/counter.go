@@ -28,7 +28,7 @@ func (l *Limiter) OverridesOf(now time.Time, c *Client) overrides.Client {
 // limit in a layer that others share gets a counter of their own, which nobody else can spend.
 func (layer *HandlerLayer) Counter(owner Owner, ofClient overrides.Client) Counter {
 	c := Counter{HandlerLayer: layer, Owner: owner, Override: ofClient.In(layer.Name(), layer.isGuard())}
-	if layer.Model().Quota {
+	if layer.TakesTopUps() {
 		c.Extra = ofClient.Extra(layer.Name())
 	}
 	if c.HasOwnLimit() && c.Override.UserID != "" && !layer.CountsUsers() {

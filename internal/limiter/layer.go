@@ -80,6 +80,9 @@ func (layer *HandlerLayer) CountsUsers() bool {
 	return layer.Key.Has(PartUser) || layer.Key.Has(PartAPIKey)
 }
 
+// TakesTopUps reports whether the layer is a quota that counts users.
+func (layer *HandlerLayer) TakesTopUps() bool { return layer.Model().Quota && layer.CountsUsers() }
+
 // rewardsAnonymity reports whether a user gains by not being recognised. In burst
 // they do not, since anonymous clients have the lowest limit.
 func (layer *HandlerLayer) rewardsAnonymity() bool {

@@ -94,3 +94,13 @@ func TestARetentionThatCutsAMonthShortIsWarnedOf(t *testing.T) {
 	serveOn(t, postgres, credits(), site.JWT, block("events", "retention 30d")).warns("30 days", "first days of usage")
 	serveOn(t, postgres, credits(), site.JWT, block("events", "retention 0")).warns("for ever", "")
 }
+
+func TestATopUpOfAQuotaByAddressIsSkippedAndWarnedOf(t *testing.T) {
+	t.Parallel()
+	r := serveOn(t, testbed.StartPostgres(t), site.JWT, block("layer shared", "period day", "limit 5"))
+	r.override()
+	r.postgres.Exec("INSERT INTO cnpj_ratelimit.overrides (limiter, user_id, layer, extra_count) VALUES ($1, '1', 'shared', 9)", r.Site.Name)
+	r.override()
+	r.SignedIn("1").Get("/").Is("200 shared 4/5")
+	r.warns("the top-up", "overrides: ")
+}
