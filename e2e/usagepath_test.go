@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -36,23 +35,15 @@ func ownUsage(t *testing.T, c testbed.Client) string {
 	return usage.Plan + ": " + strings.Join(counts, ", ")
 }
 
-// usageExample returns the first block in a language under a heading of docs/usage.md.
-func usageExample(t *testing.T, heading, language string) string {
-	t.Helper()
-	_, section, _ := strings.Cut(readFile(t, "../docs/usage.md"), "\n## "+heading)
-	block := regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(section)
-	if block == nil {
-		t.Fatalf("docs/usage.md has no %s under %q", language, heading)
-	}
-	return block[1]
-}
-
-func TestUsagePathAnswersAsTheDocsShow(t *testing.T) {
+func TestUsagePathAnswersOnlyItsOwnRequests(t *testing.T) {
 	t.Parallel()
-	s := newStack(t).serve(usageExample(t, "Show users", "caddyfile"))
+	s := newStack(t).serve(daily, withJWT, "cnpj_ratelimit usage_path "+usagePath)
 	passes(t, s.user("1"), account, 3)
 
-	want := edited(t, usageExample(t, "Show users", "json"), "2026-12-26T00:00:00-03:00", nextMidnight(saoPaulo).Format(time.RFC3339))
+	reset := nextMidnight(saoPaulo)
+	want := fmt.Sprintf(`{"plan": "free", "layers": [{"layer": "daily", "plan": "free", "limit": 200, "used": 3,
+		"period_start": %q, "reset_at": %q, "refused": false, "shadow": false}]}`,
+		reset.AddDate(0, 0, -1).Format(time.RFC3339), reset.Format(time.RFC3339))
 	equal(t, "the answer", fmt.Sprint(decode[any](t, passes(t, s.user("1"), usagePath+"?fresh=1", 2).Body)), fmt.Sprint(decode[any](t, want)))
 	equal(t, "an anonymous caller", s.visitor().Get(usagePath).Status, http.StatusUnauthorized)
 	equal(t, "another path", seen(t, s.user("1"), usagePath+"/").URI, usagePath+"/")
@@ -71,15 +62,16 @@ from fastapi import BackgroundTasks, Depends, FastAPI, Request
 from redis import Redis
 redis = Redis.from_url("` + s.redis.URL + `")
 def send_email(user, text): redis.rpush("mail", f"{user}: {text}")
-` + usageExample(t, "Send an e-mail", "python") + `
+` + blockWith(t, usagePage, "def warn_near_quota") + `
 app.get("/api/account")(lambda: "ok")
 uvicorn.run(app, host="127.0.0.1", port=` + port + `)`
 	testbed.StartServer(t, exec.Command(cmp.Or(os.Getenv("PYTHON"), "/usr/bin/python3"), "-B", "-c", app), addr)
-	s.run(site(edited(t, usageExample(t, "Send an e-mail", "caddyfile"), "127.0.0.1:8000", addr)))
+	const credits = "cnpj_ratelimit layer credits {\nkey user\nperiod month\ntimezone America/Sao_Paulo\nlimit 200\nlimit anon unlimited\n}"
+	s.run(site(credits, withJWT, edited(t, blockWith(t, usagePage, "header_up X-Quota-User"), "127.0.0.1:8000", addr)))
 
-	forged := s.visitor().With("X-Quota-Layer", "daily").With("X-Quota-User", "2").With("X-Quota-Limit", "9").With("X-Quota-Remaining", "0")
+	forged := s.visitor().With("X-Quota-Layer", "credits").With("X-Quota-User", "2").With("X-Quota-Limit", "9").With("X-Quota-Remaining", "0")
 	passes(t, forged, account, 1)
-	exactly(t, 200, s.user("1"), account, "daily")
+	exactly(t, 200, s.user("1"), account, "credits")
 	testbed.Eventually(t, "the e-mail", func() bool { return s.redis.Client.Exists(t.Context(), "mail").Val() == 1 })
-	equal(t, "the e-mails", strings.Join(s.redis.Client.LRange(t.Context(), "mail", 0, -1).Val(), "\n"), "1: You have 40 of today's 200 requests left.")
+	equal(t, "the e-mails", strings.Join(s.redis.Client.LRange(t.Context(), "mail", 0, -1).Val(), "\n"), "1: You have 40 of this month's 200 credits left.")
 }
