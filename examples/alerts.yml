@@ -13,6 +13,14 @@ groups:
           summary: "Limiter {{ $labels.limiter }} on {{ $labels.instance }} cannot use Redis"
           description: "on_error applies: this instance counts alone, lets everything pass or answers 503. Its log has the cause."
 
+      - alert: RateLimitStoreLostData
+        expr: caddy_cnpj_ratelimit_store_data_lost == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Redis has lost the counts of limiter {{ $labels.limiter }}"
+          description: "Users may spend their quotas again. Call the console's POST /api/restore, or DELETE /api/restore to dismiss this."
+
       - alert: RateLimitStoreSlow
         expr: histogram_quantile(0.99, rate(caddy_cnpj_ratelimit_store_latency_seconds_bucket[5m])) > 0.05
         for: 10m
