@@ -100,7 +100,7 @@ func TestTheDashboardAndTheAlertsOnPrometheus(t *testing.T) {
 	s, metricsPort := newStack(t).withPostgres(), portOf(testbed.FreeAddr(t))
 	redis := s.withProxiedRedis()
 	s.run(site(onRedis, onPostgres, withJWT, plansFromPostgres, keysFromPostgres, slowBurst, burstLimit("anon", 1),
-		dailyLimit("free", 0), inShadow("daily"), spoolIn(s.caddy.WriteFile("not-a-folder", "")), toApp) +
+		dailyLimit("free", 0), inShadow("daily"), "cnpj_ratelimit monthly", spoolIn(s.caddy.WriteFile("not-a-folder", "")), toApp) +
 		edited(t, blockWith(t, deployingPage, ":9180 {"), "9180", metricsPort))
 	p := s.startPrometheus(metricsPort)
 	// So that a slow start of Postgres raises no alert.
@@ -134,6 +134,7 @@ func TestTheDashboardAndTheAlertsOnPrometheus(t *testing.T) {
 				scraper.Get(lookup)
 			}
 		}},
+		{"RateLimitStoreLostData", func() { must(t, s.redis.Client.Del(t.Context(), "rl:marker").Err()) }},
 		{"RateLimitKeysUnresolved", func() { s.postgres.Exec("DROP TABLE api_keys"); s.keyed("a new key").Get(lookup) }},
 		{"RateLimitPlansGuessed", func() { s.postgres.Exec("DROP TABLE users"); s.user("2").Get(lookup) }},
 		{"RateLimitEventsSpooled", func() { s.postgres.Kill(); exactly(t, 1, s.visitor(), lookup, "burst") }},
