@@ -1,5 +1,5 @@
 // Command bench measures what the limiter costs, as the ratio of two rates
-// taken in turns on one machine. docs/performance.md explains the method.
+// taken in turns on one machine. bench/README.md explains the method.
 package main
 
 import (

@@ -40,7 +40,7 @@ func anchors(page string) (all []string) {
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	checked := 0
-	for _, page := range slices.Concat(glob(t, "../*.md"), glob(t, "../docs/*.md"), glob(t, "../examples/*/*.md")) {
+	for _, page := range slices.Concat(glob(t, "../*.md"), glob(t, "../docs/*.md"), glob(t, "../examples/*/*.md"), glob(t, "../bench/*.md")) {
 		for _, match := range markdownLink.FindAllStringSubmatch(prose(t, page), -1) {
 			link, err := url.Parse(match[1])
 			must(t, err)

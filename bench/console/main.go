@@ -1,5 +1,5 @@
 // Command console times the console's pages and API, through Caddy, on a
-// Postgres full of events. docs/performance.md explains the method.
+// Postgres full of events. bench/README.md explains the method.
 package main
 
 import (
