@@ -17,8 +17,8 @@ type backend interface {
 	extendPlan(now time.Time, key, wanted string, ttl time.Duration) error
 	dropPlan(key string) error
 
-	isMarked(context.Context) (bool, error)
-	mark(context.Context) error
+	isMarked(context.Context, Marker) (bool, error)
+	mark(context.Context, Marker) error
 	inspect(context.Context) (evictionPolicies []string, err error)
 	evictionPolicies(context.Context) ([]string, error)
 	start()

@@ -7,12 +7,15 @@ import (
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
 // Redis holds a marker that never expires, and Postgres notes that it once did. So a missing marker
 // means lost data, also to an instance that has just started, and putting it back ends the alarm on all.
 
 const (
+	intact layers.Marker = "marker"
+
 	checkEvery  = 2 * time.Second
 	lossWarning = "redis: it has lost its data, so users may spend their quotas again; restore the counts with the console's " +
 		"POST /api/restore, or dismiss this with DELETE /api/restore"
@@ -44,7 +47,7 @@ func noteMarker(ctx context.Context, l *limiter.Limiter) bool {
 	if err != nil {
 		return false
 	}
-	if !noted && !l.StoreWasMarked.Load() && l.Store.Mark(ctx) != nil {
+	if !noted && !l.StoreWasMarked.Load() && l.Store.Mark(ctx, intact) != nil {
 		return false
 	}
 	l.StoreWasMarked.Store(true)
@@ -53,7 +56,7 @@ func noteMarker(ctx context.Context, l *limiter.Limiter) bool {
 
 // CheckForLoss looks for the marker now. While Redis does not answer, the last finding stands.
 func CheckForLoss(ctx context.Context, l *limiter.Limiter) {
-	if isMarked, err := l.Store.IsMarked(ctx); err == nil {
+	if isMarked, err := l.Store.IsMarked(ctx, intact); err == nil {
 		if isMarked {
 			l.StoreWasMarked.Store(true)
 		}
@@ -68,7 +71,7 @@ func CheckForLoss(ctx context.Context, l *limiter.Limiter) {
 
 // Dismiss ends the alarm.
 func Dismiss(ctx context.Context, l *limiter.Limiter) error {
-	if err := l.Store.Mark(ctx); err != nil {
+	if err := l.Store.Mark(ctx, intact); err != nil {
 		return live.StoreError{Err: err}
 	}
 	CheckForLoss(ctx, l)

@@ -1,7 +1,9 @@
 package billing
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -17,23 +19,33 @@ const (
 	// usersAtOnce share round trips to Redis and Postgres, and leave room in them for requests.
 	usersAtOnce    = 128
 	restoreTimeout = 30 * time.Minute
+
+	// restoreBegun shows a second loss in the middle of a restore, which must not end the alarm then.
+	restoreBegun layers.Marker = "marker:restore"
 )
+
+var errLostAgain = errors.New("it lost its data again during the restore, so restore once more")
 
 // Restore raises each user's count, in each enforced quota that is counted by the user alone,
 // to what is recorded for their current period. It returns how many counters were lower.
 func Restore(ctx context.Context, now time.Time, l *limiter.Limiter) (raised int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
 	defer cancel()
+	if err := l.Store.Mark(ctx, restoreBegun); err != nil {
+		return 0, live.StoreError{Err: err}
+	}
 	var count atomic.Int64
 	for _, layer := range l.OnePerCounter() {
-		if layer.Model().Quota && !layer.Shadow && layer.Key.IsOnly(limiter.PartUser) && err == nil {
-			err = restoreQuota(ctx, now, l, layer, &count)
+		if layer.Model().Quota && !layer.Shadow && layer.Key.IsOnly(limiter.PartUser) {
+			if err := restoreQuota(ctx, now, l, layer, &count); err != nil {
+				return count.Load(), err
+			}
 		}
 	}
-	if err == nil {
-		err = Dismiss(ctx, l)
+	if isKept, err := l.Store.IsMarked(ctx, restoreBegun); !isKept {
+		return count.Load(), live.StoreError{Err: cmp.Or(err, errLostAgain)}
 	}
-	return count.Load(), err
+	return count.Load(), Dismiss(ctx, l)
 }
 
 func restoreQuota(ctx context.Context, now time.Time, l *limiter.Limiter, layer *limiter.HandlerLayer, raised *atomic.Int64) error {
@@ -43,7 +55,7 @@ func restoreQuota(ctx context.Context, now time.Time, l *limiter.Limiter, layer 
 			source.LimitedPlans = append(source.LimitedPlans, plan)
 		}
 	}
-	earliest := firstDate(now, layer, 0)
+	earliest, _ := periodDates(now, layer, 0)
 	if layer.FollowsBillingDay {
 		earliest = earliest.AddDate(0, -1, 0)
 	}
@@ -74,9 +86,9 @@ func restoreUser(now time.Time, l *limiter.Limiter, layer *limiter.HandlerLayer,
 		}
 	}
 	var spent int64
-	first := firstDate(now, layer, plan.BillingDay)
+	first, next := periodDates(now, layer, plan.BillingDay)
 	for _, day := range days {
-		if !day.Date.Before(first) {
+		if !day.Date.Before(first) && day.Date.Before(next) { // the next period may have begun while the restore ran
 			spent += day.Spent
 		}
 	}
@@ -90,9 +102,9 @@ func restoreUser(now time.Time, l *limiter.Limiter, layer *limiter.HandlerLayer,
 	return wasLower, nil
 }
 
-// firstDate is that of a quota's current period, as the records have dates.
-func firstDate(now time.Time, layer *limiter.HandlerLayer, billingDay int) time.Time {
-	start, _ := layer.Period(now, billingDay)
-	year, month, day := start.Date()
-	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
+// periodDates returns the first dates of a quota's current period and of the next, as the records have dates.
+func periodDates(now time.Time, layer *limiter.HandlerLayer, billingDay int) (first, next time.Time) {
+	date := func(t time.Time) time.Time { return time.Date(t.Year(), t.Month(), t.Day(), 0, 0, 0, 0, time.UTC) }
+	start, end := layer.Period(now, billingDay)
+	return date(start), date(end)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/billing"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed/site"
 )
 
@@ -85,6 +86,41 @@ func TestARestoreThatFailsLeavesTheAlarmOn(t *testing.T) {
 	in.awaitMarker()
 	billing.CheckForLoss(t.Context(), in.limiter())
 	equal(t, "the alarm", in.health().DataLost, true)
+}
+
+func TestRestoringLeavesOutTheNextPeriod(t *testing.T) {
+	t.Parallel()
+	in := onRedis(t).serve(plans, credits)
+	in.postgres.Exec(`INSERT INTO cnpj_ratelimit.quota_usage (limiter, layer, day, user_id, plan, quota_limit, spent)
+		VALUES ($1, 'credits', '2088-03-31', '1', 'small', 100, 5), ($1, 'credits', '2088-04-01', '1', 'small', 100, 70)`, in.Site.Name)
+	now := time.Date(2088, 3, 31, 23, 59, 59, 0, site.Zone)
+	_, err := billing.Restore(t.Context(), now, in.limiter())
+	must(t, err)
+	equal(t, "March's count", in.counterAt(now, "1", "credits").Used, 5)
+}
+
+func TestALossDuringARestoreLeavesTheAlarmOn(t *testing.T) {
+	t.Parallel()
+	old := onRedis(t).serve(plans, credits)
+	old.awaitMarker()
+	answers(t, old.charge("1", "1", 7, "credits"), http.StatusOK)
+	in := old.afterLoss(plans, credits)
+	in.awaitMarker()
+
+	holdUp, err := in.postgres.Pool.Begin(t.Context())
+	must(t, err)
+	_, err = holdUp.Exec(t.Context(), "LOCK cnpj_ratelimit.quota_usage")
+	must(t, err)
+	answer := make(chan site.Response)
+	go func() { answer <- in.console(http.MethodPost, "/api/restore", "") }()
+	testbed.Eventually(t, "the restore to begin", func() bool { return in.nodes[0].Client.Exists(t.Context(), "rl:marker:restore").Val() == 1 })
+	in.flush()
+	must(t, holdUp.Rollback(t.Context()))
+
+	answers(t, <-answer, http.StatusServiceUnavailable, "restore once more")
+	awaitAlarm(t, true, in)
+	in.restore()
+	awaitAlarm(t, false, in)
 }
 
 func TestAnUnfinishedChargeCountsOnceAroundARestore(t *testing.T) {
