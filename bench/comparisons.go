@@ -1,7 +1,11 @@
 package main
 
 import (
+	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 // Limits that no run reaches, and limits that every request exceeds.
@@ -33,22 +37,44 @@ const ownLayers = `cnpj_ratelimit {
 	}
 }`
 
+// metered takes three trips to Redis: to decide, to charge the reported cost, and to return the place.
+const metered = `cnpj_ratelimit {
+	layer credits {
+		key user
+		period month
+		limit ` + highLimit + `
+		cost_header X-Credits-Used
+	}
+	layer streams {
+		key user
+		concurrent
+		limit 1000
+	}
+}`
+
 var comparisons = []comparison{
+	{"control", func(l *lab) (run, run) {
+		return run{l.caddy(proxy(l.upstream)), l.asUser(lookup)}, run{l.caddy(proxy(l.upstream)), l.asUser(lookup)}
+	}},
 	{"user", func(l *lab) (run, run) {
 		return l.proxying(l.redis.URL, l.asUser(lookup))
 	}},
 	{"users", func(l *lab) (run, run) {
-		return l.proxying(l.redis.URL, l.asManyUsers(lookup))
+		return l.proxying(l.redis.URL, l.asUsers(manyUsers, lookup))
 	}},
 	{"own-layers", func(l *lab) (run, run) {
 		limited := l.caddy(limiter(l.redis.URL, highLimit), ownLayers, proxy(l.upstream))
 		return run{limited, l.asUser(lookup)}, run{l.caddy(proxy(l.upstream)), l.asUser(lookup)}
 	}},
+	{"metered", func(l *lab) (run, run) {
+		traffic, app := l.asUser("/v1/search"), l.app("X-Credits-Used", "3")
+		return run{l.caddy(limiter(l.redis.URL, highLimit), metered, proxy(app)), traffic}, run{l.caddy(proxy(app)), traffic}
+	}},
 	{"cluster-user", func(l *lab) (run, run) {
 		return l.proxying(l.cluster(), l.asUser(lookup))
 	}},
 	{"cluster-users", func(l *lab) (run, run) {
-		return l.proxying(l.cluster(), l.asManyUsers(lookup))
+		return l.proxying(l.cluster(), l.asUsers(manyUsers, lookup))
 	}},
 	{"memory-store", func(l *lab) (run, run) {
 		return l.proxying("", l.asUser(lookup))
@@ -68,7 +94,7 @@ var comparisons = []comparison{
 		return l.refusing(l.asUser(lookup))
 	}},
 	{"refusals-users", func(l *lab) (run, run) {
-		return l.refusing(l.asManyUsers(lookup))
+		return l.refusing(l.asUsers(manyUsers, lookup))
 	}},
 	{"peer-fastapi", func(l *lab) (run, run) {
 		return run{l.fastAPI(appHighLimits), l.asUser(lookup)}, run{l.fastAPI(appNoLimiter), l.asUser(lookup)}
@@ -93,10 +119,18 @@ func (l *lab) proxying(redisURL string, traffic load) (limited, bare run) {
 	return run{l.caddy(limiter(redisURL, highLimit), proxy(l.upstream)), traffic}, run{l.caddy(proxy(l.upstream)), traffic}
 }
 
-// refusing compares the limiter's 429 with the cheapest 429 that Caddy can send.
+// refusing compares the limiter's 429 with a Caddy that only sends a copy of it.
 func (l *lab) refusing(traffic load) (limited, bare run) {
 	traffic.refused = true
-	return run{l.caddy(limiter(l.redis.URL, zeroLimit), proxy(l.upstream)), traffic}, run{l.caddy("respond 429"), traffic}
+	limited = run{l.caddy(limiter(l.redis.URL, zeroLimit), proxy(l.upstream)), traffic}
+	refusal := testbed.NewClient(l.t, limited.addr).Get(lookup)
+	headers := ""
+	for name, values := range refusal.Header {
+		if !slices.Contains([]string{"Content-Length", "Date", "Server"}, name) {
+			headers += fmt.Sprintf("%s %q\n", name, values[0])
+		}
+	}
+	return limited, run{l.caddy("header {\n"+headers+"}", "respond `"+refusal.Body+"` 429"), traffic}
 }
 
 func proxy(addr string) string {

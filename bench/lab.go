@@ -31,17 +31,25 @@ func newLab(t testbed.T) *lab {
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	l := &lab{t: t, dir: dir, redis: testbed.StartRedis(t, "--appendonly", "no"), postgres: testbed.StartPostgres(t)}
-	l.upstream = testbed.StartUpstream(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write([]byte(`{"ok":true}`))
-	})
+	l.upstream = l.app()
 	l.postgres.Exec(fmt.Sprintf(`
 		CREATE TABLE users (id bigint PRIMARY KEY, plan text);
 		INSERT INTO users SELECT id, 'free' FROM generate_series(1, %d) id;
 		CREATE TABLE throttle_events (
 			id bigserial PRIMARY KEY, created_at timestamptz DEFAULT now(), user_id bigint, plan text, path text, visitor_id text);
-		ANALYZE`, manyUsers))
+		ANALYZE`, mostUsers))
 	return l
+}
+
+// app starts an upstream whose answers have these headers' names and values.
+func (l *lab) app(header ...string) (addr string) {
+	return testbed.StartUpstream(l.t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		for pair := range slices.Chunk(header, 2) {
+			w.Header().Set(pair[0], pair[1])
+		}
+		_, _ = w.Write([]byte(`{"ok":true}`))
+	})
 }
 
 // scope stops the servers of one comparison before the next begins.

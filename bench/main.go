@@ -38,6 +38,9 @@ func main() {
 		if wanted.MatchString("distance") {
 			measureDistance(l)
 		}
+		if wanted.MatchString("million-users") {
+			measureUsersMemory(l)
+		}
 		if wanted.MatchString("addresses-burst") {
 			floodMemoryStore(l, "`burst`", "burst {\nwindow 24h\n}")
 		}

@@ -69,19 +69,3 @@ func (r run) profile(l *lab, name string) {
 	wg.Wait()
 	must(l.t, os.WriteFile(filepath.Join(*profiles, name+".pprof"), []byte(profile.Body), 0o600))
 }
-
-// floodMemoryStore shows the memory of a Caddy as ever more addresses get a counter.
-func floodMemoryStore(shared *lab, name, layer string) {
-	l, end := shared.fresh()
-	defer end()
-	s := l.caddy("cnpj_ratelimit "+layer, "respond 200")
-	flood := run{s, load{path: lookup, script: []string{"addresses"}}}
-
-	fmt.Printf("\n| Addresses in %s | Memory, MB |\n| --- | --- |\n| 0 | %s |\n", name, s.memory())
-	for _, mark := range []int{*addresses / 10, *addresses / 2, *addresses} {
-		for s.served < mark {
-			flood.wrk(l, longRun)
-		}
-		fmt.Printf("| %d | %s |\n", s.served, s.memory())
-	}
-}

@@ -16,7 +16,10 @@ import (
 //go:embed wrk.lua
 var wrkScript string
 
-const manyUsers = 100_000
+const (
+	manyUsers = 100_000
+	mostUsers = 1_000_000
+)
 
 // load is what wrk sends.
 type load struct {
@@ -48,12 +51,12 @@ func (l *lab) asUser(path string) load {
 	return load{path: path, headers: []string{"Authorization: Bearer " + l.token(1), "X-User: 1"}, hasUsage: path == lookup}
 }
 
-func (l *lab) asManyUsers(path string) load {
+func (l *lab) asUsers(users int, path string) load {
 	var tokens strings.Builder
-	for user := range manyUsers {
+	for user := range users {
 		tokens.WriteString(l.token(user+1) + "\n")
 	}
-	return load{path: path, users: manyUsers, hasUsage: true, script: []string{"users", l.file("tokens", tokens.String())}}
+	return load{path: path, users: users, hasUsage: true, script: []string{"users", l.file("tokens", tokens.String())}}
 }
 
 // wrk fails the benchmark unless every answer is the one that the load is meant to get.
