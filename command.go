@@ -1,23 +1,32 @@
 package cnpjratelimit
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/caddyinfo"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/check"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/replay"
 )
 
 func init() {
 	caddycmd.RegisterCommand(caddycmd.Command{
 		Name:      "cnpj-ratelimit",
 		Short:     "Commands for the cnpj_ratelimit module",
-		CobraFunc: func(cmd *cobra.Command) { cmd.AddCommand(checkCommand()) },
+		CobraFunc: func(cmd *cobra.Command) { cmd.AddCommand(checkCommand(), replayCommand()) },
 	})
 }
 
@@ -34,10 +43,8 @@ is and which layers would count it. Nothing is charged.`,
 		Args: cobra.NoArgs,
 		RunE: caddycmd.WrapCommandFuncForCobra(runCheck),
 	}
+	addConfigFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringP("config", "c", "", "Configuration file (default: Caddyfile in this folder)")
-	flags.StringP("adapter", "a", "", "Name of the config adapter to apply")
-	flags.StringArray("envfile", nil, "File of environment variables, as for caddy run")
 	flags.String("path", "", "Path of a request to explain, with any query; or its whole URL")
 	flags.StringP("method", "X", "", "Its method (default GET)")
 	flags.StringArrayP("header", "H", nil, "One of its headers, as 'Name: value'")
@@ -53,22 +60,13 @@ func runCheck(flags caddycmd.Flags) (int, error) {
 		Path: flags.String("path"), Method: flags.String("method"), IP: flags.String("ip"),
 		Key: flags.String("key"), Token: flags.String("token"), Body: flags.String("data"),
 	}
-	sample.Headers, _ = flags.GetStringArray("header") // checkCommand defines both flags
-	envFiles, _ := flags.GetStringArray("envfile")
+	sample.Headers, _ = flags.GetStringArray("header") // checkCommand defines it
 	if err := sample.Validate(); err != nil {
 		return caddy.ExitCodeFailedStartup, err
 	}
-	for _, path := range envFiles {
-		if err := caddyinfo.LoadEnvFile(path); err != nil {
-			return caddy.ExitCodeFailedStartup, err
-		}
-	}
-	config, file, _, err := caddycmd.LoadConfig(flags.String("config"), flags.String("adapter"))
+	config, err := loadConfig(flags)
 	if err != nil {
 		return caddy.ExitCodeFailedStartup, err
-	}
-	if file == "" {
-		return caddy.ExitCodeFailedStartup, errors.New("there is no Caddyfile in this folder; name a file with --config")
 	}
 	app, err := provisionOnly(config)
 	if err != nil {
@@ -80,6 +78,119 @@ func runCheck(flags caddycmd.Flags) (int, error) {
 		return caddy.ExitCodeFailedStartup, fmt.Errorf("faults found: %d", faults)
 	}
 	return caddy.ExitCodeSuccess, nil
+}
+
+func replayCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "replay [--config <file>] [--envfile <file>] [--json] [--site <host>] <log>...",
+		Short: "Says what a configuration would have refused of an access log",
+		Long: `Runs an access log through a configuration's routes and limits, by the log's
+clock. It says whom each layer would have refused, and which limit would spare
+99% of the clients. It reaches no server, writes nothing and needs no secret.
+
+It reads Caddy's JSON log, and the common and combined formats of nginx and
+Apache. Files may be gzipped and in any order, and - is the standard input.`,
+		RunE: caddycmd.WrapCommandFuncForCobra(func(flags caddycmd.Flags) (int, error) {
+			if err := runReplay(flags); err != nil {
+				return caddy.ExitCodeFailedStartup, err
+			}
+			return caddy.ExitCodeSuccess, nil
+		}),
+	}
+	addConfigFlags(cmd)
+	cmd.Flags().Bool("json", false, "Print the report as JSON")
+	cmd.Flags().String("site", "", "Host of the requests, for a log that names none")
+	return cmd
+}
+
+func runReplay(flags caddycmd.Flags) error {
+	opts := replay.Options{Paths: flags.Args(), Site: flags.String("site")}
+	if len(opts.Paths) == 0 {
+		return errors.New("name the access logs to replay, or - for the standard input")
+	}
+	config, unset, err := loadWithoutSecrets(flags)
+	if err != nil {
+		return err
+	}
+	opts.Config = config
+	opts.Provision = func(config []byte) (map[string]*limiter.Limiter, error) {
+		app, err := provisionOnly(config)
+		if err != nil {
+			return nil, err
+		}
+		return app.limiters, nil
+	}
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		opts.Progress = os.Stderr
+	}
+	report, err := replay.Run(opts)
+	if err != nil {
+		return err
+	}
+	if len(unset) > 0 {
+		report.Note("variables: these are not set, and have a made-up value: " + strings.Join(unset, ", "))
+	}
+	if flags.Bool("json") {
+		return json.NewEncoder(os.Stdout).Encode(report)
+	}
+	report.Print(os.Stdout)
+	return nil
+}
+
+var caddyfileVariable = regexp.MustCompile(`\{\$(\w+)\}`)
+
+// loadWithoutSecrets makes up the unset variables of a Caddyfile that does not adapt without them, as with `secret {$KEY}`.
+func loadWithoutSecrets(flags caddycmd.Flags) (config []byte, unset []string, err error) {
+	if config, err = loadConfig(flags); err == nil {
+		return config, nil, nil
+	}
+	for _, found := range caddyfileVariable.FindAllStringSubmatch(withImports(cmp.Or(flags.String("config"), "Caddyfile")), -1) {
+		if name := found[1]; os.Getenv(name) == "" && os.Setenv(name, "unset-"+name) == nil {
+			unset = append(unset, name)
+		}
+	}
+	if len(unset) > 0 {
+		config, err = loadConfig(flags)
+	}
+	return config, unset, err
+}
+
+// withImports returns the text of a Caddyfile and of those that it imports. It leaves any error to the adapter.
+func withImports(path string) string {
+	text, _ := os.ReadFile(path) //nolint:gosec // the operator names the file
+	blocks, _ := caddyfile.Parse(path, text)
+	isRead := map[string]bool{path: true}
+	for _, block := range blocks {
+		for _, token := range slices.Concat(block.Segments...) {
+			if !isRead[token.File] {
+				imported, _ := os.ReadFile(token.File)
+				text, isRead[token.File] = append(text, imported...), true
+			}
+		}
+	}
+	return string(text)
+}
+
+func addConfigFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringP("config", "c", "", "Configuration file (default: Caddyfile in this folder)")
+	flags.StringP("adapter", "a", "", "Name of the config adapter to apply")
+	flags.StringArray("envfile", nil, "File of environment variables, as for caddy run")
+}
+
+// loadConfig returns the JSON of the configuration that those flags name.
+func loadConfig(flags caddycmd.Flags) ([]byte, error) {
+	envFiles, _ := flags.GetStringArray("envfile") // addConfigFlags defines it
+	for _, path := range envFiles {
+		if err := caddyinfo.LoadEnvFile(path); err != nil {
+			return nil, err
+		}
+	}
+	config, file, _, err := caddycmd.LoadConfig(flags.String("config"), flags.String("adapter"))
+	if err == nil && file == "" {
+		err = errors.New("there is no Caddyfile in this folder; name a file with --config")
+	}
+	return config, err
 }
 
 // provisionOnly loads a configuration as `caddy validate` does, and returns its limiters.

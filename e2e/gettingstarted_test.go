@@ -50,7 +50,7 @@ func (term terminal) output(line string) string {
 // follow runs each "$ command" of a block, and compares what it prints with the lines under it.
 func (term terminal) follow(block string) {
 	for _, step := range strings.Split("\n"+block, "\n$ ")[1:] {
-		line, want, _ := strings.Cut(strings.TrimSpace(step), "\n")
+		line, want, _ := strings.Cut(strings.ReplaceAll(strings.TrimSpace(step), "\n\n", "\n"), "\n")
 		shown := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".+") + "$")
 		if strings.Contains(line, "/ratelimit/") { // events reach the console in the background
 			awaitText(term.t, line, want, func() string { return term.output(line) })
@@ -68,6 +68,7 @@ func TestGettingStarted(t *testing.T) {
 	t.Parallel()
 	caddy, app := testbed.NewCaddy(t), testbed.FreeAddr(t)
 	term := newTerminal(t, caddy)
+	copyReplayExample(t, caddy)
 	page := edited(t, readFile(t, "../docs/getting-started.md"),
 		"8000", portOf(app), "8080", portOf(testbed.FreeAddr(t)),
 		"6379", portOf(testbed.StartRedis(t).Addr), "5432", portOf(testbed.StartPostgres(t).Addr),
@@ -79,7 +80,7 @@ func TestGettingStarted(t *testing.T) {
 		switch file := saveAs.FindStringSubmatch(block.intro); {
 		case file != nil:
 			caddy.WriteFile(file[1], block.code)
-		case strings.Contains(block.intro, "Add this line to the `cnpj_ratelimit` block"):
+		case strings.Contains(block.intro, " to the `cnpj_ratelimit` block"):
 			caddyfile := readFile(t, filepath.Join(caddy.Dir, "Caddyfile"))
 			caddy.WriteFile("Caddyfile", edited(t, caddyfile, "cnpj_ratelimit {\n", "cnpj_ratelimit {\n"+block.code))
 		case block.language == "console":
