@@ -2,9 +2,11 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"time"
 )
@@ -43,8 +45,12 @@ func inJSON(client string) func(io.Writer, request) {
 }
 
 // writeSteady writes 100 requests a second from 10,000 addresses, of which a few send far more than the others.
-func writeSteady(out io.Writer, lines int, write func(io.Writer, request)) error {
-	random = rand.New(rand.NewPCG(1, 2)) // every command gets the same log
+func writeSteady(path string, lines int, write func(io.Writer, request)) error {
+	out, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	random = rand.New(rand.NewPCG(1, 2)) // every run gets the same log
 	w := bufio.NewWriter(out)
 	for i := range lines {
 		client := random.IntN(1 + random.IntN(10_000))
@@ -54,7 +60,7 @@ func writeSteady(out io.Writer, lines int, write func(io.Writer, request)) error
 		}
 		write(w, r)
 	}
-	return w.Flush()
+	return errors.Join(w.Flush(), out.Close())
 }
 
 // writeExample writes an hour in which 120 people browse, one client scrapes and one guesses passwords.

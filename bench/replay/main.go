@@ -1,5 +1,5 @@
 // Command replay measures the time and the peak memory of `caddy cnpj-ratelimit replay`,
-// and of jq, on generated logs. Run it from the repository's root.
+// and of jq, on generated logs. Run it from the repository's root, with a gigabyte of disk free.
 package main
 
 import (
@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -26,28 +27,35 @@ func main() {
 		return
 	}
 	os.Exit(testbed.Run(func(t testbed.T) {
-		replay := []string{testbed.NewCaddy(t).Binary, "cnpj-ratelimit", "replay", "--config", "examples/replay/Caddyfile", "-"}
-		fmt.Println("| Command | Log | Lines | Elapsed | Processor time | Peak memory |\n| --- | --- | --- | --- | --- | --- |")
-		measure(t, "`jq` | JSON, from browsers", *lines, inJSON(fromBrowser), "jq", ".request.client_ip")
-		measure(t, "`replay` | JSON, from browsers", *lines, inJSON(fromBrowser), replay...)
-		measure(t, "`jq` | JSON, from curl", *lines, inJSON(fromCurl), "jq", ".request.client_ip")
-		measure(t, "`replay` | JSON, from curl", *lines, inJSON(fromCurl), replay...)
-		measure(t, "`replay` | Combined", *lines, writeCombined, replay...)
-		measure(t, "`replay` | Combined", *long, writeCombined, replay...)
+		caddy := testbed.NewCaddy(t)
+		log := filepath.Join(caddy.Dir, "access.log")
+		commands := map[string][]string{
+			"jq":     {"jq", ".request.client_ip", log},
+			"replay": {caddy.Binary, "cnpj-ratelimit", "replay", "--config", "examples/replay/Caddyfile", log},
+		}
+		compare := func(kind string, format func(io.Writer, request), lines int, names ...string) {
+			if err := writeSteady(log, lines, format); err != nil {
+				t.Fatalf("%v", err)
+			}
+			for _, name := range names {
+				fmt.Printf("| %s | %d | `%s` | %s |\n", kind, lines, name, measure(t, commands[name]))
+			}
+		}
+		fmt.Println("| Log | Lines | Command | Elapsed | Processor time | Peak memory |\n| --- | --- | --- | --- | --- | --- |")
+		compare("JSON, from browsers", inJSON(fromBrowser), *lines, "jq", "replay")
+		compare("JSON, from curl", inJSON(fromCurl), *lines, "jq", "replay")
+		compare("Combined", writeCombined, *lines, "replay")
+		compare("Combined", writeCombined, *long, "replay")
 	}))
 }
 
-// measure pipes the log, which would take a gigabyte of disk.
-func measure(t testbed.T, name string, lines int, format func(io.Writer, request), command ...string) {
+func measure(t testbed.T, command []string) string {
 	cmd := exec.Command(command[0], command[1:]...)
-	log, w := io.Pipe()
-	go func() { w.CloseWithError(writeSteady(w, lines, format)) }()
-	cmd.Stdin = log
 	began := time.Now()
 	if err := cmd.Run(); err != nil {
-		t.Fatalf("%s: %v", name, err)
+		t.Fatalf("%s: %v", cmd, err)
 	}
 	state := cmd.ProcessState
 	kilobytes := state.SysUsage().(*syscall.Rusage).Maxrss
-	fmt.Printf("| %s | %d | %.1f s | %.1f s | %d MB |\n", name, lines, time.Since(began).Seconds(), (state.UserTime() + state.SystemTime()).Seconds(), kilobytes*1024/1e6)
+	return fmt.Sprintf("%.1f s | %.1f s | %d MB", time.Since(began).Seconds(), (state.UserTime() + state.SystemTime()).Seconds(), kilobytes*1024/1e6)
 }
