@@ -190,6 +190,27 @@ func TestReplayFollowsTheLogsClock(t *testing.T) {
 	}
 }
 
+// The report promises this of a peak, whatever the layer counts.
+func TestAReplayedPeakIsTheLowestLimitThatSparesItsClients(t *testing.T) {
+	t.Parallel()
+	log := readFile(t, "../examples/replay/access.log")
+	for _, settings := range []string{"window 1m", "window 1m\ncooldown 10s", "window 10m\ncount 401\nreset_on 200", "window 10m\ncount_after 401", "period day\ncost 3\nrefund 4xx"} {
+		t.Run(settings, func(t *testing.T) {
+			t.Parallel()
+			under := func(limit int64) *replay.Row {
+				return replayed(t, siteAt(":80", ownLayer("a", fmt.Sprint("limit ", limit), settings)), log).Layers[0]
+			}
+			guess := under(3)
+			peak, onePercent := guess.Peak, guess.Clients/100
+			equal(t, "the peaks under another limit", under(peak.Max).Peak, peak)
+			equal(t, "refused at max", under(peak.Max).Refused, 0)
+			equal(t, "clients refused just below max", under(peak.Max-1).ClientsRefused, 1)
+			equal(t, "p99 spares 99%", under(peak.P99).ClientsRefused <= onePercent, true)
+			equal(t, "one less spares 99%", under(peak.P99-1).ClientsRefused <= onePercent, false)
+		})
+	}
+}
+
 func TestReplayFindsEachRequestsSite(t *testing.T) {
 	t.Parallel()
 	limit := func(name string, lines ...string) string {

@@ -50,7 +50,7 @@ func openFile(name string, content io.Reader, opts Options) (*file, error) {
 	case f.isConsole:
 		return nil, fmt.Errorf("%s is in Caddy's console format, which replay does not read; put `format json` in the site's `log` block", name)
 	case f.skipped == 0:
-		return nil, fmt.Errorf("%s is empty, so it has no request; leave it out, or name another: %s", name, expected)
+		return nil, fmt.Errorf("%s is empty, so leave it out; %s", name, expected)
 	}
 	return nil, fmt.Errorf("%s has no request; %s. %s", name, expected, f.firstSkipped)
 }

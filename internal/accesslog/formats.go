@@ -35,7 +35,7 @@ func (p *parser) parse(line string) (*Request, error) {
 	if strings.HasPrefix(line, "{") {
 		read = p.readJSON
 	}
-	target, err := read(line, r)
+	err := read(line, r)
 	if err != nil {
 		return nil, err
 	}
@@ -44,16 +44,15 @@ func (p *parser) parse(line string) (*Request, error) {
 	} else if _, err := netip.ParseAddr(r.Client); err != nil {
 		return nil, errAddress
 	}
-	r.Target = target
-	if r.URL, err = url.ParseRequestURI(target); err != nil || r.Method == "" {
+	if r.URL, err = url.ParseRequestURI(r.Target); err != nil || r.Method == "" {
 		return nil, errTarget
 	}
 	return r, nil
 }
 
-func (p *parser) readJSON(line string, r *Request) (target string, err error) {
+func (p *parser) readJSON(line string, r *Request) (err error) {
 	if !gjson.Valid(line) {
-		return "", errFormat
+		return errFormat
 	}
 	var logged, duration, status, request, response gjson.Result
 	for name, value := range gjson.Parse(line).ForEach {
@@ -61,7 +60,7 @@ func (p *parser) readJSON(line string, r *Request) (target string, err error) {
 		case "logger":
 			// Errors and a proxy's debug lines have a request and a status too.
 			if !strings.HasPrefix(value.Str, "http.log.access") {
-				return "", errOther
+				return errOther
 			}
 		case "ts":
 			logged = value
@@ -82,7 +81,7 @@ func (p *parser) readJSON(line string, r *Request) (target string, err error) {
 		}
 	}
 	if !request.IsObject() || !status.Exists() {
-		return "", errOther
+		return errOther
 	}
 	r.Status = cmp.Or(int(status.Int()), http.StatusOK) // Caddy logs 0 where no handler wrote one
 	// An app's own 429 may have the first two headers, but it comes through the proxy.
@@ -96,10 +95,11 @@ func (p *parser) readJSON(line string, r *Request) (target string, err error) {
 		took = took.Truncate(time.Second) // or every request would begin in the second before its own
 	}
 	r.Start = r.End.Add(-took)
-	return readRequestObject(request, r), err
+	readRequestObject(request, r)
+	return err
 }
 
-func readRequestObject(request gjson.Result, r *Request) (target string) {
+func readRequestObject(request gjson.Result, r *Request) {
 	for name, value := range request.ForEach {
 		switch name.Str {
 		case "client_ip":
@@ -116,17 +116,17 @@ func readRequestObject(request gjson.Result, r *Request) (target string) {
 		case "host":
 			r.Host = value.Str
 		case "uri":
-			target = value.Str
+			r.Target = value.Str
 		case "headers":
 			r.headersJSON = value.Raw
 		case "tls":
 			r.TLS = true
 		}
 	}
-	return target
 }
 
-// duration tells the units apart by this: only seconds have a fraction, and no request takes under 10,000 ns.
+// duration has to guess the unit. A number with a fraction is in seconds. A whole one of 10,000
+// or more is in nanoseconds, since no request is quicker than that, and few last three hours.
 func (p *parser) duration(value gjson.Result) time.Duration {
 	unit, isWhole := time.Second, !strings.ContainsAny(value.Raw, ".e")
 	switch {
@@ -170,20 +170,20 @@ func (p *parser) parseTime(text string) (time.Time, error) {
 }
 
 // readCombined reads `address ident user [time] "request" status size`, and then `"referer" "agent"` if they follow.
-func (p *parser) readCombined(line string, r *Request) (target string, err error) {
+func (p *parser) readCombined(line string, r *Request) (err error) {
 	// A user's name may hold spaces and brackets, but no bare quote.
 	head, rest, _ := strings.Cut(line, `] "`)
 	bracket := strings.LastIndex(head, " [")
 	request, rest, isClosed := cutQuoted(rest)
 	status, rest, hasSize := strings.Cut(strings.TrimPrefix(rest, " "), " ")
 	if r.Status, err = strconv.Atoi(status); err != nil || bracket < 0 || !isClosed || !hasSize {
-		return "", errFormat
+		return errFormat
 	}
 	_, rest, _ = strings.Cut(rest, " ")
 	for _, field := range []*string{&r.referer, &r.userAgent} {
 		if quoted, follows := strings.CutPrefix(strings.TrimPrefix(rest, " "), `"`); follows {
 			if *field, rest, isClosed = cutQuoted(quoted); !isClosed {
-				return "", errFormat
+				return errFormat
 			}
 		}
 	}
@@ -192,13 +192,13 @@ func (p *parser) readCombined(line string, r *Request) (target string, err error
 	if _, user, _ = strings.Cut(user, " "); user != "-" && user != `""` {
 		r.AuthUser = unescape(user)
 	}
-	r.Method, target, _ = strings.Cut(request, " ")
-	if target, r.Proto, _ = strings.Cut(target, " "); !strings.HasPrefix(r.Proto, "HTTP/") {
-		return "", errTarget
+	r.Method, r.Target, _ = strings.Cut(request, " ")
+	if r.Target, r.Proto, _ = strings.Cut(r.Target, " "); !strings.HasPrefix(r.Proto, "HTTP/") {
+		return errTarget
 	}
 	r.End, err = p.parseTime(head[bracket+2:])
 	r.Start = r.End
-	return target, err
+	return err
 }
 
 // cutQuoted takes the text after an opening quote. A field of "-" is empty.

@@ -15,7 +15,7 @@ import (
 const (
 	lookAhead        = 5 * time.Minute
 	minHeld, maxHeld = 10_000, 500_000
-	// So many late requests in a row are no slow ones, but an older log that follows a newer.
+	// More late requests in a row than this mean that an older log has been joined after a newer one.
 	maxLateInARow = 1000
 )
 
@@ -51,7 +51,7 @@ func (l *Log) add(path string, opts Options) (err error) {
 			return err
 		}
 	}
-	info, _ := content.Stat() // a file with none is the same as no other
+	info, _ := content.Stat() // SameFile takes a nil for a different file
 	isRepeat := slices.ContainsFunc(l.opened, func(other *os.File) bool {
 		otherInfo, _ := other.Stat()
 		return os.SameFile(info, otherInfo)

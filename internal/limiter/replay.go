@@ -39,7 +39,7 @@ type Replayer struct {
 	// OnVerdict hears of each layer that has a counter for the request, even if its plan is unlimited.
 	OnVerdict func(Verdict)
 	stores    map[*Limiter]replayStores
-	// spare is used again and again, until it has to await a response.
+	// spare saves an allocation for each layer: it is reused until it has to await a response.
 	spare *Evaluation
 }
 

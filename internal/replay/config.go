@@ -108,7 +108,7 @@ func (p *replay) reduceHandler(h object) object {
 
 func (p *replay) leaveOut(node any) {
 	if strings.Contains(textOf(node), `"handler":"cnpj_ratelimit"`) {
-		p.note("a limiter in handle_errors, or inside another handler: the log does not say which requests reach it")
+		p.report.Note("a limiter in handle_errors, or inside another handler: the log does not say which requests reach it")
 	}
 }
 
@@ -116,7 +116,7 @@ func (p *replay) noteRouting(node any) {
 	routeGaps := p.gaps
 	routeGaps.hasHost = true // each site is a route that matches its host
 	if what := routeGaps.in(node); what != "" {
-		p.note("routes: some depend on " + what + ", which the log lacks, so a request may have taken another way")
+		p.report.Note("routes: some depend on " + what + ", which the log lacks, so a request may have taken another way")
 	}
 }
 
@@ -133,10 +133,10 @@ func (p *replay) reduceLimiter(h object) {
 
 	plans := objectIn(h, "plans")
 	if plans["billing_day_query"] != nil {
-		p.note("billing days: they are in the database, so every month is the calendar's")
+		p.report.Note("billing days: they are in the database, so every month is the calendar's")
 	}
 	if h["postgres"] != nil && objectIn(h, "events")["sink"] != "log" {
-		p.note("overrides: they are in the database, so every client has their plan's limits")
+		p.report.Note("overrides: they are in the database, so every client has their plan's limits")
 	}
 	keepOnly(plans, "names", "default", "users")
 	maps.DeleteFunc(objectIn(plans, "users"), func(user string, _ any) bool {
@@ -169,7 +169,7 @@ func (p *replay) reduceLimiter(h object) {
 func (p *replay) isUnset(value, note string) bool {
 	_, err := setting.ResolveRequired(value)
 	if err != nil {
-		p.note(note)
+		p.report.Note(note)
 	}
 	return err != nil
 }

@@ -3,10 +3,8 @@ package replay
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/accesslog"
@@ -79,6 +77,13 @@ type clientKey struct {
 type client struct {
 	peak, refused int64
 	shownAs       string // set at the first refusal
+}
+
+// Note adds to what the report says that it cannot know.
+func (r *Report) Note(text string) {
+	if !slices.Contains(r.NotReplayed, text) {
+		r.NotReplayed = append(r.NotReplayed, text)
+	}
 }
 
 func (r *Report) label(limiterName string, layer *limiter.HandlerLayer) string {
@@ -174,48 +179,4 @@ func (row *Row) finish() {
 	slices.Sort(peaks)
 	sparing := func(percent int) int64 { return peaks[(len(peaks)*percent+99)/100-1] }
 	row.Peak = Peak{sparing(50), sparing(90), sparing(99), sparing(100)}
-}
-
-// Print writes the report for a person.
-func (r *Report) Print(w io.Writer) {
-	fmt.Fprintf(w, "%s from %s to %s UTC, of which %d had a user.\n", plural(r.Requests, "request"), formatTime(r.from), formatTime(r.to), r.WithUser)
-	if r.Skipped > 0 {
-		fmt.Fprintf(w, "%s skipped. %s\n", plural(r.Skipped, "line"), r.FirstSkipped)
-	}
-	var top []string
-	if len(r.Layers) > 0 {
-		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "\nLayer\tPlan\tLimit\tRequests refused\tClients refused\tPeak p50\tp90\tp99\tmax")
-		for _, row := range r.Layers {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%d of %d\t%d of %d\t%d\t%d\t%d\t%d\n", row.label, row.Plan, row.limit,
-				row.Refused, row.Covered, row.ClientsRefused, row.Clients, row.Peak.P50, row.Peak.P90, row.Peak.P99, row.Peak.Max)
-			var clients []string
-			for _, c := range row.Top[:min(len(row.Top), topInTable)] {
-				clients = append(clients, fmt.Sprintf("%.64s (%d)", c.Client, c.Refused))
-			}
-			if len(clients) > 0 {
-				top = append(top, row.label+", "+row.Plan+": "+strings.Join(clients, ", "))
-			}
-		}
-		_ = table.Flush() // as with the other lines, there is nobody to tell
-		fmt.Fprintln(w, "\nA client's peak is the most that it needed in one window or period.\nA limit of p99 would spare 99% of the clients, and one of max all of them.")
-	}
-	printList(w, "Most refused", top)
-	printList(w, "Covered no request (check the paths; daily and monthly also need users)", r.idle)
-	printList(w, "Not replayed", r.NotReplayed)
-}
-
-func printList(w io.Writer, title string, lines []string) {
-	if len(lines) > 0 {
-		fmt.Fprintf(w, "\n%s:\n  %s\n", title, strings.Join(lines, "\n  "))
-	}
-}
-
-func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04") }
-
-func plural(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

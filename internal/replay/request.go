@@ -22,8 +22,8 @@ var (
 	overTLS = &tls.ConnectionState{HandshakeComplete: true}
 )
 
-// stage is one request, prepared as Caddy does it, that stands for each logged one in turn.
-// Preparing each anew would take a sixth of the run. It is also that request's context.
+// stage is one request, prepared as Caddy does it, that is filled in with each logged one in turn,
+// since preparing each anew makes replay slower than jq. It is also that request's context.
 type stage struct {
 	context.Context
 	request *http.Request
