@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"go.uber.org/zap"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 )
 
 // change is something that the operator does to a user or an address.
@@ -21,10 +20,11 @@ type change struct {
 }
 
 var (
-	resetUser = change{"reset_user", resetClient}
-	resetIP   = change{"reset_ip", resetClient}
-	dropPlan  = change{"drop_plan", dropCachedPlan}
-	eraseUser = change{"erase_user", eraseHistory}
+	resetUser   = change{"reset_user", resetClient}
+	resetIP     = change{"reset_ip", resetClient}
+	dropPlan    = change{"drop_plan", dropCachedPlan}
+	eraseUser   = change{"erase_user", eraseHistory}
+	eraseEvents = change{"erase_events", eraseEventsAlone}
 )
 
 func (c change) run(r *request, target client) (string, error) {
@@ -88,43 +88,50 @@ func resetProblem(s live.Standing, err error) error {
 	return &problem{status: http.StatusServiceUnavailable, Text: fmt.Sprintf("%s (%v)", text, err)}
 }
 
-// lift ends the refusals that the page showed, if they still hold. It takes the
-// [live.Counter.ID] of each.
-func lift(ids []string) change {
-	return change{"lift", func(r *request, c client) (string, error) {
+// remedyFor is a change to the one refusal that a page showed, if that still holds. It takes its [live.Counter.ID].
+func remedyFor(id, name string, apply func(*request, client, live.Standing, live.Counter) (string, error)) change {
+	return change{name, func(r *request, c client) (string, error) {
 		s := r.standingOf(c)
-		var reset []live.Counter
-		var outcomes []string
-		var failure error
-		ended := map[int64]bool{}
-		for _, counter := range s.Counters {
-			if !counter.Refuses() || !slices.Contains(ids, counter.ID()) {
-				continue
-			}
-			if endsOverride(counter) && !ended[counter.Override.ID] {
-				ended[counter.Override.ID] = true
-				outcome, err := r.endOverride(counter.Override.ID)
-				outcomes, failure = append(outcomes, outcome), cmp.Or(failure, err)
-			}
-			// A block has no counter to reset. Where the limit was too low for any request, a
-			// reset serves only to remove the lock. A quota has none, and would lose its real count.
-			if counter.IsBlock() || counter.TooLow && layers.Layer(counter.Layer).IsQuota() {
-				continue
-			}
-			if err := counter.Reset(); err != nil {
-				failure = cmp.Or(failure, resetProblem(s.Standing, err))
-			} else if !counter.TooLow {
-				reset = append(reset, counter)
-			}
-		}
-		if reset != nil {
-			outcomes = append(outcomes, "Reset "+describeCounters(c, reset)+".")
-		}
-		if outcomes == nil && failure == nil {
+		i := slices.IndexFunc(s.Counters, func(counter live.Counter) bool { return counter.Refuses() && counter.ID() == id })
+		if i < 0 {
 			return nothingToLift(s)
 		}
-		return strings.Join(outcomes, " "), failure
+		return apply(r, c, s.Standing, s.Counters[i])
 	}}
+}
+
+// lift ends the override that refuses, or else resets the counter.
+func lift(r *request, c client, s live.Standing, counter live.Counter) (outcome string, err error) {
+	switch {
+	case endsOverride(counter):
+		return r.endOverride(counter.Override.ID)
+	case counter.TooLow || counter.Concurrent:
+		return "", badParameter("refusals", "no reset ends that refusal; change the limit")
+	}
+	// Handlers with different rules may each keep a lock.
+	for _, same := range s.Counters {
+		if same.ID() == counter.ID() {
+			err = cmp.Or(err, same.Reset())
+		}
+	}
+	if err != nil {
+		return "", resetProblem(s, err)
+	}
+	return "Reset " + describeCounter(c, counter) + ".", nil
+}
+
+// letThrough gives a user their plan's own limits for as long as their network's override lasts.
+func letThrough(r *request, c client, _ live.Standing, counter live.Counter) (string, error) {
+	if !r.mayLetThrough(c, counter) {
+		return "", badParameter("refusals", "that is no override of a user's network")
+	}
+	own := overrides.Override{
+		UserID: c.User, Limit: overrides.NoLimit, Extra: new(int64(0)), Until: counter.Override.Until,
+		Note: "Let through " + describeOverride(counter.Override), CreatedBy: r.operator.name,
+	}
+	// A block of the user is another cause, and stays.
+	added, err := r.addOverride(r.live.Overrides(), own, (*overrides.Override).IsOwnPlan)
+	return added.outcome, err
 }
 
 // nothingToLift is the outcome when no refusal was found. While Redis or Postgres is
@@ -161,7 +168,23 @@ func eraseHistory(r *request, c client) (string, error) {
 		_ = table.Refresh(r.Context()) // the rows are gone, and the next poll tries again
 	}
 	if rows == 0 {
-		return "There was nothing to erase: no event, daily usage or override has this id.", nil
+		return "There was nothing to erase: no event, usage or override has this id.", nil
 	}
-	return "Erased " + plural(rows, "row") + " of this user's events, daily usage and overrides.", nil
+	return "Erased " + plural(rows, "row") + " of this user's events, usage and overrides.", nil
+}
+
+func eraseEventsAlone(r *request, c client) (string, error) {
+	history, err := r.history()
+	if err != nil {
+		return "", err
+	}
+	rows, err := history.EraseEvents(r.Context(), c.User)
+	if err != nil {
+		return "", err
+	}
+	r.live.Forget(c.User)
+	if rows == 0 {
+		return "There was nothing to erase: no event has this id.", nil
+	}
+	return "Erased " + plural(rows, "event") + ". This user's usage and overrides stay.", nil
 }

@@ -21,7 +21,7 @@ const (
 	maxUserIDBytes = 256
 )
 
-// client is the user or the address that a page or a route is about.
+// client is the user or the address that a page or a route is about. A user may be asked for at one address.
 type client live.Client
 
 // clientKind is how a route names a user or an address.
@@ -85,9 +85,16 @@ func (c client) network() netip.Prefix {
 
 func (c client) page() string {
 	if c.User != "" {
-		return link{}.To("user", "id", c.User)
+		return link{}.To("user", "id", c.User, "ip", c.address())
 	}
-	return link{}.To("ip", "ip", c.Addr.String())
+	return link{}.To("ip", "ip", c.address())
+}
+
+func (c client) address() string {
+	if !c.Addr.IsValid() {
+		return ""
+	}
+	return c.Addr.String()
 }
 
 // filters select the client's events or overrides.
@@ -120,7 +127,11 @@ func (r *request) standingOf(c client) (s standing) {
 		s.refusals, _, s.historyFault = history.Events(ctx, events.Filter{IP: c.network(), Since: since}, "", 100)
 	}
 	s.refusals = slices.DeleteFunc(s.refusals, func(e events.Event) bool { return e.Shadow })
+	lastRefused := map[string]time.Time{}
 	for _, e := range s.refusals {
+		if e.OccurredAt.After(lastRefused[e.Layer]) {
+			lastRefused[e.Layer] = e.OccurredAt
+		}
 		if len(c.RefusedAt) < maxAddresses && !slices.Contains(c.RefusedAt, e.IP) {
 			c.RefusedAt = append(c.RefusedAt, e.IP)
 		}
@@ -131,6 +142,7 @@ func (r *request) standingOf(c client) (s standing) {
 		c.LastPlan, s.historyFault = history.LastPlan(ctx, c.User, r.setup.Zone)
 		s.Standing = r.live.Standing(r.now, live.Client(c))
 	}
+	s.LastRefused = lastRefused
 	return s
 }
 
@@ -160,6 +172,7 @@ type usageAnswer struct {
 	Layers         []counterAnswer `json:"layers"`
 	// OtherRefusals are counters that refuse a user but are not theirs, such as a lock on their address.
 	OtherRefusals []counterAnswer `json:"other_refusals,omitzero"`
+	Verdict       verdict         `json:"verdict"`
 }
 
 type counterAnswer struct {
@@ -170,7 +183,7 @@ type counterAnswer struct {
 }
 
 func (r *request) sendUsage(c client, s live.Standing) error {
-	answer := usageAnswer{Plan: s.Plan, PlanIsLastSeen: s.PlanIsLastSeen, Layers: []counterAnswer{}}
+	answer := usageAnswer{Plan: s.Plan, PlanIsLastSeen: s.PlanIsLastSeen, Layers: []counterAnswer{}, Verdict: r.verdictOn(c, s)}
 	for _, found := range distinct(s.Counters) {
 		counter := counterAnswer{RefusedCost: found.RefusedCost, Counter: Counter{
 			Layer: found.Layer, Plan: found.Plan, Used: found.Used, Limit: found.Limit,

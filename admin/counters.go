@@ -110,13 +110,32 @@ type countersView struct {
 	Fields  []keyField
 	Problem *problem
 
-	// Found is true after a search, whose result is in Verdict and Usage.
-	Found   bool
-	Verdict verdict
-	Usage   gauges
+	// Found is set after a search.
+	Found *keyView
 }
 
 type keyField struct{ Name, Label, Value string }
+
+// keyView is a counter that was found by its key, with the fields of the form that resets it.
+type keyView struct {
+	Layer    string
+	Fields   []keyField
+	Verdict  verdict
+	Usage    gauges
+	CanReset bool
+}
+
+func (r *request) keyViewOf(key counterKey, s live.Standing) keyView {
+	layer, _ := r.ownLayer(key.layer)
+	v := keyView{
+		Layer: key.layer, Verdict: r.verdictOn(client{}, s), Usage: r.gaugesOf(client{}, s),
+		CanReset: !r.operator.readOnly && !layer.Concurrent && hasCounted(s),
+	}
+	for i, part := range layer.Parts {
+		v.Fields = append(v.Fields, keyField{fmt.Sprint("value", i+1), part, key.values[i]})
+	}
+	return v
+}
 
 // newCountersView takes the values from the form, which is empty before a search.
 func (r *request) newCountersView(form *query) (v countersView, key counterKey, err error) {
@@ -154,7 +173,7 @@ func lookUpForm(r *request) error {
 	}
 	v.Problem = problemOf(err)
 	if err == nil {
-		v.Found, v.Verdict, v.Usage = true, r.verdictOn(client{}, standing{Standing: s}), r.gaugesOf(client{}, s)
+		v.Found = new(r.keyViewOf(key, s))
 	}
 	r.render(statusOf(v.Problem), "counters", r.frame("Counters", "counters"), v)
 	return nil
@@ -170,5 +189,9 @@ func resetCounterForm(r *request) error {
 		return err
 	}
 	outcome, err := r.resetKey(key, s)
+	// The next page cannot show the counter, since its values stay out of the URL.
+	if after, unread := r.standingOfKey(key); err == nil && unread == nil {
+		outcome += " " + r.verdictOn(client{}, after).Sentence
+	}
 	return r.redirectWith(link{}.To("counters", "layer", key.layer), outcome, err)
 }

@@ -46,7 +46,7 @@ func TestConsoleFindsCountersOfOwnLayers(t *testing.T) {
 
 		lockAccount(t, r.visitor(), "ana@example.com")
 		lockAccount(t, r.at("192.0.2.9"), "bia@example.com")
-		r.says("/ip?ip=192.0.2.9", "Refused by logins (by body:username) until")
+		r.says("/ip?ip=192.0.2.9", "Refused by logins (by body:username, key ")
 		r.post("/api/counters/reset", `{"layer": "logins", "values": [" Ana@Example.com "]}`).Is("204")
 		equal(t, "the two accounts", fmt.Sprint(signIn(r.visitor(), "ana@example.com"), signIn(r.visitor(), "bia@example.com")), "200 429")
 

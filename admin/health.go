@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -32,6 +33,9 @@ type healthReport struct {
 	DataLost  bool                   `json:"data_lost,omitzero"`
 	Warnings  []string               `json:"warnings"`
 	Handlers  []live.HandlerActivity `json:"handlers"`
+
+	OnError    string `json:"-"`
+	MayRestore bool   `json:"-"`
 }
 
 type serverReport struct {
@@ -66,6 +70,7 @@ func (r *request) health() healthReport {
 	diagnosis := r.live.Diagnose()
 	report.Warnings, report.Handlers = r.live.Warnings(), diagnosis.Handlers
 	report.DataLost, report.OK = diagnosis.DataLost, report.OK && !diagnosis.DataLost
+	report.OnError, report.MayRestore = diagnosis.OnError, diagnosis.DataLost && !r.operator.readOnly
 	if diagnosis.HasLookups {
 		report.Lookups = new(Server{"postgres", diagnosis.LookupFault}.report())
 		report.OK = report.OK && report.Lookups.OK
@@ -82,4 +87,29 @@ func (r *request) health() healthReport {
 
 func healthPage(r *request) error {
 	return r.show("health", r.frame("Health", "health"), r.health())
+}
+
+// lossForm serves the two buttons beside the warning that Redis has lost its data.
+func lossForm(r *request) error {
+	form := r.form()
+	form.require("change", "restore or dismiss_loss")
+	name := form.choice("change", "restore", "dismiss_loss")
+	billing, err := r.billing()
+	if err := cmp.Or(form.err(), err); err != nil {
+		return err
+	}
+	// A restore would undo resets, so a page that is out of date must not start one.
+	if !r.live.Diagnose().DataLost {
+		return r.redirectWith("health", "That warning had already ended, so nothing was changed.", nil)
+	}
+	var outcome string
+	if name == "restore" {
+		var raised int64
+		raised, err = billing.Restore(r.Context(), r.now)
+		outcome = "Raised " + plural(raised, "counter") + " to what is recorded."
+	} else if err = billing.DismissLoss(r.Context()); err == nil {
+		outcome = "Dismissed the warning. The counts stay as they are."
+	}
+	r.logChange(name, "", outcome, err)
+	return r.redirectWith("health", outcome, err)
 }

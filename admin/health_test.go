@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/billing"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed/site"
 )
@@ -37,4 +38,42 @@ func TestConsoleWhileRedisIsOut(t *testing.T) {
 	r.anonymous.Site.Reload(console, "handle {", site.Redis(r.redis, "on_error deny"), slowBurst, "}")
 	r.says("/ip?ip=192.0.2.2", "Refused with 503")
 	contains(t, "the notice", r.press("/ip?ip=192.0.2.2", "change=reset_ip"), "did not reach it")
+}
+
+func TestNoLimitIsSaidToHoldUnderOnErrorAllow(t *testing.T) {
+	t.Parallel()
+	r, redis := newRig(t), testbed.StartRedis(t)
+	r.serve(site.Redis(redis, "on_error allow"), slowBurst)
+	exactly(t, 10, r.at("192.0.2.2"), lookup, "burst")
+	redis.Kill()
+	testbed.Eventually(t, "the cached refusal to end", func() bool { return r.at("192.0.2.2").Get(lookup).Code == http.StatusOK })
+	r.says("/ip?ip=192.0.2.2", "Served: Redis is out, and on_error allow")
+	r.shows("/health", "on_error allow", "uncounted")
+	r.lacks("/health", "still enforced")
+}
+
+func TestHealthRestoresOrDismissesLostData(t *testing.T) {
+	t.Parallel()
+	r := newRig(t).withRedis().withPostgres().serve(site.JWT, block("monthly", "limit free 2")).ready()
+	user, l := r.user("1"), r.anonymous.Site.Limiter()
+	exactly(t, 2, user, account, "monthly")
+	r.awaitPage("/user?id=1", `"recorded">2 requests`)
+	testbed.Eventually(t, "the marker", l.StoreWasMarked.Load)
+	r.lacks("/health", "Restore the lost counts")
+	lose := func() {
+		must(t, r.redis.Client.FlushAll(t.Context()).Err())
+		billing.CheckForLoss(t.Context(), l)
+		r.shows("/health", "it has lost its data")
+	}
+
+	lose()
+	equal(t, "the notice", r.pressTwice("/health", "Restore the lost counts"), "Raised 1 counter to what is recorded.")
+	equal(t, "after restoring", fmt.Sprint(r.health().OK, " ", r.live("users/1")), "true free: monthly 2/2 refused")
+
+	lose()
+	action, restore := r.button("/health", "Restore the lost counts")
+	equal(t, "the notice", r.pressTwice("/health", "Dismiss the loss"), "Dismissed the warning. The counts stay as they are.")
+	contains(t, "a page that is out of date", r.press(action, restore), "nothing was changed")
+	equal(t, "after dismissing", fmt.Sprint(r.health().OK, " ", r.live("users/1")), "true free:")
+	r.lacks("/health", "lost")
 }

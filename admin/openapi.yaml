@@ -484,6 +484,19 @@ components:
                 type: array
                 items: {$ref: "#/components/schemas/Counter"}
                 description: Present where a user is refused by counters or blocks that are not their own, such as a lock on their address.
+              verdict:
+                type: object
+                description: What the client's next request would get, as the console's page says it.
+                additionalProperties: false
+                required: [outcome, text]
+                properties:
+                  outcome: {type: string, enum: [served, refused, unsure]}
+                  text: {type: string, description: A sentence for people. Its words may change.}
+                  unchecked:
+                    type: array
+                    items: {type: string}
+                    description: Layers that may still refuse, since their counter depends on an address or a value that only the request has.
+                  depends_on_network: {type: boolean, description: "Present where some network has an override, which may change the answer for a user who comes from there."}
     Problem:
       description: |
         - 400: a parameter is bad.
@@ -576,6 +589,7 @@ components:
         note: {type: string}
         created_at: {type: string, format: date-time}
         created_by: {type: string, description: "`token`, `user <id>`, or the database role that wrote the row."}
+        superseded_by: {type: integer, description: The id of an override for the same user or network that leaves this one without effect.}
         skipped: {type: string, description: "Present where the row is wrong, and says why it is not applied."}
     UsageTotal:
       type: object

@@ -35,13 +35,19 @@ type addition struct {
 	outcome  string
 }
 
-func (r *request) addOverride(table *overrides.Table, o overrides.Override) (addition, error) {
+// addOverride also ends the override's rivals for which replaces holds. With nil, it only adds a row.
+func (r *request) addOverride(table *overrides.Table, o overrides.Override, replaces func(*overrides.Override) bool) (addition, error) {
+	var replaced []overrides.Override
 	row, err := table.CheckReference(r.Context(), o)
 	if err == nil {
 		if err := r.settleEnd(&o); err != nil {
 			return addition{}, err
 		}
-		row, err = table.Add(r.Context(), o)
+		if replaces == nil || o.IsTopUp() {
+			row, err = table.Add(r.Context(), o)
+		} else {
+			row, replaced, err = table.Replace(r.Context(), o, replaces)
+		}
 	}
 	added := addition{row: row}
 	switch {
@@ -50,10 +56,30 @@ func (r *request) addOverride(table *overrides.Table, o overrides.Override) (add
 	case errors.Is(err, overrides.ErrFull):
 		err = &problem{status: http.StatusConflict, Text: err.Error()}
 	case err == nil:
-		added.outcome = fmt.Sprintf("Added %s, %s.%s", describeOverride(&row), r.formatEnd(row.Until), r.overrideCaveat(table, &row))
+		added.outcome = fmt.Sprintf("Added %s, %s.%s%s",
+			describeOverride(&row), r.describeEnd(row.Until), describeReplaced(replaced), r.overrideCaveat(table, &row))
 	}
 	r.logChange("add_override", clientOf(&o), added.outcome, err)
 	return added, err
+}
+
+func describeReplaced(rows []overrides.Override) string {
+	switch len(rows) {
+	case 0:
+		return ""
+	case 1:
+		return " It replaces " + describeOverride(&rows[0]) + "."
+	}
+	return " It replaces " + plural(int64(len(rows)), "earlier override") + "."
+}
+
+// describeEnd names the last day of an override that ends at midnight, as it was given.
+func (r *request) describeEnd(until time.Time) string {
+	until = until.In(r.setup.Zone)
+	if last := until.Add(-time.Nanosecond); !until.IsZero() && last.Day() != until.Day() {
+		return "until the end of " + last.Format(r.dateLayout(last))
+	}
+	return r.formatEnd(until)
 }
 
 // repeatOf answers a top-up whose reference has been used. Its note may differ, since that grants nothing.
@@ -76,10 +102,8 @@ func repeatOf(first, again *overrides.Override) (addition, error) {
 
 // overrideCaveat says why a new override does less than it seems to, if it does.
 func (r *request) overrideCaveat(table *overrides.Table, added *overrides.Override) string {
-	for _, o := range table.List().For(r.now, added.UserID, added.IP.Addr()) {
-		if o.IsBlock() && !added.IsBlock() && clientOf(o) == clientOf(added) {
-			return " It has no effect while " + describeOverride(o) + " stands."
-		}
+	if winner := table.List().Winner(r.now, added); winner != nil {
+		return " It has no effect while " + describeOverride(winner) + " stands."
 	}
 	enforces := func(l live.LayerSummary) bool { return !l.Shadow && (added.Layer == "" || l.Name == added.Layer) }
 	if !slices.ContainsFunc(r.live.Layers(), enforces) {
@@ -96,6 +120,10 @@ func (r *request) endOverride(id int64) (outcome string, err error) {
 	ended, found, err := table.End(r.Context(), id)
 	if found {
 		outcome = "Ended " + describeOverride(&ended) + "."
+		others := table.List().For(r.now, ended.UserID, ended.IP.Addr())
+		if i := slices.IndexFunc(others, ended.Rivals); i >= 0 {
+			outcome += " Another override still stands: " + describeOverride(others[i]) + "."
+		}
 	} else if err == nil {
 		return fmt.Sprintf("No override with the id %d was in force, so nothing was changed.", id), nil
 	}
@@ -139,7 +167,7 @@ func (r *request) whySkipped(o *overrides.Override) string {
 	if err := o.Check(); err != nil {
 		return err.Error()
 	}
-	switch layer := r.layerOf(o); {
+	switch layer := r.layerNamed(o.Layer); {
 	case layer.Name != o.Layer:
 		return "no handler has its layer"
 	case o.IsTopUp() && !takesTopUps(layer):
@@ -186,12 +214,17 @@ type overrideAnswer struct {
 	CreatedAt time.Time  `json:"created_at"`
 	CreatedBy string     `json:"created_by"`
 	Skipped   string     `json:"skipped,omitzero"`
+	// SupersededBy is the id of the override that leaves this one without effect.
+	SupersededBy int64 `json:"superseded_by,omitzero"`
 }
 
 func (r *request) overrideAnswer(o *overrides.Override) overrideAnswer {
 	answer := overrideAnswer{
 		ID: o.ID, UserID: orNull(o.UserID), Layer: orNull(o.Layer), Extra: o.Extra, Reference: o.Reference,
 		Note: o.Note, CreatedAt: o.CreatedAt.In(r.setup.Zone), CreatedBy: o.CreatedBy, Skipped: r.whySkipped(o),
+	}
+	if winner := r.live.Overrides().List().Winner(r.now, o); winner != nil {
+		answer.SupersededBy = winner.ID
 	}
 	if o.IP.IsValid() {
 		answer.IP = new(o.Network())
@@ -235,7 +268,7 @@ func createOverride(r *request) error {
 	if err != nil {
 		return err
 	}
-	added, err := r.addOverride(table, o)
+	added, err := r.addOverride(table, o, nil)
 	if err != nil {
 		return err
 	}

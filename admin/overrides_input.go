@@ -22,7 +22,7 @@ func (r *request) readOverride(q *query) (overrides.Override, error) {
 	o.Limit, o.Extra = q.limitOrExtra()
 	o.Until, o.RequestedUntil = q.endOf(&o)
 	q.known = slices.Compact(q.known) // those two may read a field twice
-	switch layer := r.layerOf(&o); {
+	switch layer := r.layerNamed(o.Layer); {
 	case (o.UserID != "") == o.IP.IsValid():
 		q.reject("user_id", "give either user_id or ip")
 	case len(o.UserID) > maxUserIDBytes:
@@ -97,10 +97,10 @@ func (r *request) settleEnd(o *overrides.Override) (err error) {
 	return nil
 }
 
-// layerOf returns the zero value for an override of all layers, or of an unknown one.
-func (r *request) layerOf(o *overrides.Override) live.LayerSummary {
+// layerNamed returns the zero value for a name that is empty or unknown.
+func (r *request) layerNamed(name string) live.LayerSummary {
 	all := r.live.Layers()
-	if i := slices.IndexFunc(all, func(l live.LayerSummary) bool { return l.Name == o.Layer }); i >= 0 {
+	if i := slices.IndexFunc(all, func(l live.LayerSummary) bool { return l.Name == name }); i >= 0 {
 		return all[i]
 	}
 	return live.LayerSummary{}

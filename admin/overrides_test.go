@@ -103,9 +103,11 @@ func TestNoticesSayWhatHappened(t *testing.T) {
 	r := withHistory(t)
 	for _, step := range [][3]string{
 		{"/override?ip=192.0.2.7&bits=24", "limit=0", "Added the block of 192.0.2.0/24, for good."},
+		{"/override?for=192.0.2.0/24", "limit=unlimited", "Added the exemption of 192.0.2.0/24, for good. It replaces the block of 192.0.2.0/24."},
+		{"/override?for=9", "limit=0", "Added the block of the user 9, for good."},
 		{
-			"/override?for=192.0.2.0/24", "limit=unlimited",
-			"Added the exemption of 192.0.2.0/24, for good. It has no effect while the block of 192.0.2.0/24 stands.",
+			"/override?for=9", "layer=daily&limit=5",
+			"Added the limit of 5 in daily for the user 9, for good. It has no effect while the block of the user 9 stands.",
 		},
 		{"/override?ip=192.0.2.0", "limit=unlimited", "Added the exemption of 192.0.2.0, for good."},
 		{"/override?ip=2001:db8::7", "limit=0&until=2099-01-01T10:00", "Added the block of 2001:db8::/64, until 1 Jan 2099 10:00:00."},
@@ -113,8 +115,8 @@ func TestNoticesSayWhatHappened(t *testing.T) {
 			"/override?user_id=42", "layer=burst&limit=1000",
 			"Added the limit of 1,000 in burst for the user 42, for good. It applies in shadow only, so it changes what is recorded, and not who is refused.",
 		},
-		{"/user?id=42", "change=erase_user", "Erased 3 rows of this user's events, daily usage and overrides."},
-		{"/user?id=42", "change=erase_user", "There was nothing to erase: no event, daily usage or override has this id."},
+		{"/user?id=42", "change=erase_user", "Erased 3 rows of this user's events, usage and overrides."},
+		{"/user?id=42", "change=erase_user", "There was nothing to erase: no event, usage or override has this id."},
 		{"/user?id=42", "change=lift&refusals=0123456789ab", "That refusal had already ended, so nothing was changed."},
 		{"/user?id=42", "change=drop_plan", "No plan was cached for this user."},
 		{"/ip?ip=192.0.2.7", "change=reset_ip", "Nothing was counted, so there was nothing to reset."},
@@ -128,7 +130,7 @@ func TestAnOverrideWithBlanksIsFoundAndErased(t *testing.T) {
 	r := withHistory(t)
 	r.postgres.Exec(`INSERT INTO cnpj_ratelimit.overrides (user_id, layer, max_count) VALUES (E'\t55\r\n', E'daily\n', 0)`)
 	equal(t, "found", len(decode[list[any]](t, r.get("/api/overrides?user_id=55&layer=daily")).Items), 1)
-	equal(t, "erased", r.press("/user?id=55", "change=erase_user"), "Erased 1 row of this user's events, daily usage and overrides.")
+	equal(t, "erased", r.press("/user?id=55", "change=erase_user"), "Erased 1 row of this user's events, usage and overrides.")
 }
 
 func TestWhileTheAppIsWritingOverrides(t *testing.T) {

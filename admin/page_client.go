@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
@@ -18,10 +17,18 @@ type clientView struct {
 	Here    string // the page's own address
 	Filters link
 	Verdict verdict
+	// At is the one address at which a user is shown, if any.
+	At string
+	// ByAddress and ByRequest list the layers that the verdict does not wholly cover.
+	ByAddress, ByRequest string
+	AsksForAddress       bool
+	// Unknown says that nothing shows that a user has this id.
+	Unknown bool
 
 	Plan           string
 	PlanIsLastSeen bool
 	Usage          gauges
+	Billing        billingView
 
 	HasHistory bool
 	Overrides  overrideList
@@ -59,27 +66,14 @@ func (r *request) gaugesOf(c client, s live.Standing) (g gauges) {
 	return g
 }
 
-// findClient leads from the search box to a client's page, or to a network's events.
-func findClient(r *request) error {
-	q := r.query()
-	q.require("q", "a user's id or an IP address")
-	text := q.text("q")
-	if err := q.err(); err != nil {
-		return err
-	}
-	if _, err := parseIP(text); err == nil {
-		return r.redirect(link{}.To("ip", "ip", text))
-	}
-	if _, isNetwork := parseNetwork(text); isNetwork {
-		return r.redirect(link{}.To("events", "ip", text))
-	}
-	return r.redirect(link{}.To("user", "id", text))
-}
-
 // inQuery returns the client that a page's parameter names.
 func (k clientKind) inQuery(r *request) (client, error) {
 	q := r.query()
 	c, err := k.parse(q.verbatim(k.parameter))
+	if c.User != "" && q.values.Has("ip") {
+		at, wrong := parseIP(q.text("ip"))
+		c.Addr, err = at.Addr, wrong
+	}
 	q.values.Del("done") // bookmarks from the first release may have it
 	return c, cmp.Or(q.err(), err)
 }
@@ -91,12 +85,18 @@ func (k clientKind) page(r *request) error {
 	}
 	s := r.standingOf(c)
 	v := clientView{
-		IsUser: c.User != "", Name: c.name(), Here: c.page(), Filters: c.filters(), Verdict: r.verdictOn(c, s),
+		IsUser: c.User != "", Name: c.name(), Here: c.page(), Filters: c.filters(), Verdict: r.verdictOn(c, s.Standing),
+		ByAddress: joinWithAnd(s.ByAddress), ByRequest: joinWithAnd(s.ByRequest),
 		Plan: s.Plan, PlanIsLastSeen: s.PlanIsLastSeen, Usage: r.gaugesOf(c, s.Standing),
+	}
+	if v.IsUser {
+		v.At, v.Billing = c.address(), r.billingOf(c, s)
+		v.AsksForAddress = v.At != "" || s.ByAddress != nil || v.Verdict.ByNetwork
+		v.Unknown = r.knowsNothingOf(c, s, v.Billing)
 	}
 	if history := r.limiter.History(); history != nil {
 		v.HasHistory = true
-		err = s.historyFault
+		err = cmp.Or(s.historyFault, v.Billing.fault)
 		if err == nil {
 			err = v.loadHistory(r, history, c)
 		}
@@ -124,8 +124,8 @@ func (k clientKind) form(offered ...change) func(*request) error {
 	return func(r *request) error {
 		c, err := k.inQuery(r)
 		form := r.form()
-		name := form.text("change")
-		changes := append([]change{lift(strings.Fields(form.text("refusals")))}, offered...)
+		name, id := form.text("change"), form.text("refusals")
+		changes := append([]change{remedyFor(id, "lift", lift), remedyFor(id, "let_through", letThrough)}, offered...)
 		if err := cmp.Or(err, form.err()); err != nil {
 			return err
 		}
@@ -133,7 +133,19 @@ func (k clientKind) form(offered ...change) func(*request) error {
 		if i < 0 {
 			return badParameter("change", "use one of the page's buttons")
 		}
+		if name == eraseUser.name || name == eraseEvents.name {
+			c = r.whereRefused(c)
+		}
 		outcome, err := changes[i].run(r, c)
 		return r.redirectWith(c.page(), outcome, err)
 	}
+}
+
+// whereRefused returns a user at the address of their last refusal. An erasure
+// forgets that address, and the page that follows must still see what refuses them there.
+func (r *request) whereRefused(c client) client {
+	if refusals := r.standingOf(c).refusals; !c.Addr.IsValid() && len(refusals) > 0 {
+		c.Addr = refusals[0].IP
+	}
+	return c
 }

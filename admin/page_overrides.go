@@ -27,6 +27,8 @@ type overrideRow struct {
 	Client, Href, Effect, Colour string
 	Ends, Created, Skipped       string
 	Description                  string
+	// Winner describes the override that leaves this one without effect.
+	Winner string
 }
 
 func (r *request) overrideList(f overrides.Filter, filters link, size int, back string) (overrideList, error) {
@@ -38,7 +40,10 @@ func (r *request) overrideList(f overrides.Filter, filters link, size int, back 
 	for _, o := range page {
 		row := overrideRow{
 			Override: o, Client: clientOf(&o), Href: pageOf(&o), Effect: count(o.Limit), Colour: r.setup.colour(o.Layer),
-			Ends: r.formatEnd(o.Until), Created: r.formatTime(o.CreatedAt), Skipped: r.whySkipped(&o), Description: describeOverride(&o),
+			Ends: r.describeEnd(o.Until), Created: r.formatTime(o.CreatedAt), Skipped: r.whySkipped(&o), Description: describeOverride(&o),
+		}
+		if winner := r.live.Overrides().List().Winner(r.now, &o); winner != nil {
+			row.Winner = describeOverride(winner)
 		}
 		switch {
 		case o.IsTopUp():
@@ -71,8 +76,10 @@ func pageOf(o *overrides.Override) string {
 type overridesView struct {
 	List     overrideList
 	Filtered bool
-	Problem  *problem
-	Off      bool
+	// Network is the one that the list is of, if any.
+	Network string
+	Problem *problem
+	Off     bool
 }
 
 func overridesPage(r *request) error {
@@ -81,7 +88,7 @@ func overridesPage(r *request) error {
 	if err := q.err(); err != nil {
 		return err
 	}
-	v := overridesView{Filtered: filter != overrides.Filter{}}
+	v := overridesView{Filtered: filter != overrides.Filter{}, Network: q.values.Get("ip")}
 	var err error
 	v.List, err = r.overrideList(filter, link(q.values), 50, link(q.values).To("overrides"))
 	if errors.Is(err, errNoOverrides) {
@@ -136,6 +143,8 @@ func (r *request) newOverrideView() (v newOverrideView, err error) {
 	user, picked, either := q.text("user_id"), q.network("ip"), q.text("for")
 	if network, isNetwork := parseNetwork(either); isNetwork {
 		picked = network
+	} else if advice := adviceOnNetwork(either); advice != "" {
+		q.reject("for", advice)
 	} else {
 		user = cmp.Or(user, either)
 	}
@@ -216,7 +225,7 @@ func newOverrideForm(r *request) error {
 	o, err := r.readOverride(form)
 	var added addition
 	if err == nil {
-		added, err = r.addOverride(table, o)
+		added, err = r.addOverride(table, o, func(*overrides.Override) bool { return true })
 	}
 	if err != nil {
 		v.Typed, v.Problem = link(form.values), problemOf(err)

@@ -14,7 +14,7 @@ var routes = map[string]func(*request) error{
 	"GET /health": healthPage,
 	"GET /find":   findClient,
 	"GET /user":   userKind.page,
-	"POST /user":  userKind.form(resetUser, dropPlan, eraseUser),
+	"POST /user":  userKind.form(resetUser, dropPlan, eraseUser, eraseEvents),
 	"GET /ip":     ipKind.page,
 	"POST /ip":    ipKind.form(resetIP),
 
@@ -25,6 +25,8 @@ var routes = map[string]func(*request) error{
 	"GET /counters":       countersPage,
 	"POST /counters":      lookUpForm,
 	"POST /reset-counter": resetCounterForm,
+	"POST /top-up":        topUpForm,
+	"POST /health":        lossForm,
 
 	// The JSON API.
 	"GET /api/events":               listEvents,

@@ -269,7 +269,7 @@ func TestDashboardServesACustomerByKeyboard(t *testing.T) {
 	d.Eval("document.querySelector('[aria-invalid]').select()")
 	d.Type("[aria-invalid]", "2099-12-30")
 	d.Enter()
-	d.shows("[role=status]", "Added the limit of 1,000 in daily for the user 1000, until 31 Dec 2099 00:00:00.")
+	d.shows("[role=status]", "Added the limit of 1,000 in daily for the user 1000, until the end of 30 Dec 2099.")
 	d.shows("#usage", "override", "40 of 1,000")
 	equal(t, "the next request", limitHeaders(t, passes(t, user, lookup, 1)), "daily 959/1000")
 	d.fits("user-with-override")

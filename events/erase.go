@@ -10,12 +10,14 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/schema"
 )
 
-const eraseUser = `
+const withErasedEvents = `
 WITH events AS (
 	DELETE FROM cnpj_ratelimit.throttle_events WHERE limiter = $1 AND user_id = $2 RETURNING 1
 ), summaries AS (
 	DELETE FROM cnpj_ratelimit.day_leaders WHERE limiter = $1 AND ranked_by = 'user_id' AND key = $2
-), usage AS (
+)`
+
+const eraseUser = withErasedEvents + `, usage AS (
 	-- The day comes before the user in the index, so it is searched once for each day.
 	DELETE FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 AND user_id = $2 AND day = ANY (ARRAY(
 		SELECT generate_series(min(day)::timestamp, max(day)::timestamp, '1 day')::date FROM cnpj_ratelimit.daily_usage WHERE limiter = $1
@@ -66,6 +68,15 @@ func (r *Reader) EraseUser(ctx context.Context, userID string) (rows int64, err 
 			rows += result.RowsAffected()
 		}
 		return nil
+	})
+	return rows, schema.ExplainDenial(err)
+}
+
+// EraseEvents deletes the user's events alone, and returns how many rows that was. Unlike
+// [Reader.EraseUser], it discards nothing that is still queued, since that may be usage to bill.
+func (r *Reader) EraseEvents(ctx context.Context, userID string) (rows int64, err error) {
+	err = r.withConnection(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
+		return conn.QueryRow(ctx, withErasedEvents+` SELECT count(*) FROM events`, r.limiter, postgres.Storable(userID)).Scan(&rows)
 	})
 	return rows, schema.ExplainDenial(err)
 }

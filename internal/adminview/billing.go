@@ -3,6 +3,7 @@ package adminview
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/billing"
@@ -41,6 +42,24 @@ func (v view) PeriodEnd(now time.Time, user, name string) (time.Time, error) {
 		return end, nil
 	}
 	return time.Time{}, fmt.Errorf("%q is no quota", name)
+}
+
+func (v view) periodsOf(now time.Time, c limiter.Client) (periods []live.Period) {
+	for layer := range v.l.Layers {
+		if !layer.TakesTopUps() || slices.ContainsFunc(periods, func(p live.Period) bool { return p.Layer == layer.Name() }) {
+			continue
+		}
+		period := live.Period{
+			Layer: layer.Name(), Extra: v.l.OverridesOf(now, &c).Extra(layer.Name()), OneCounter: layer.Key.IsOnly(limiter.PartUser),
+			InUnits: layer.CostHeader != "" || slices.ContainsFunc(layer.Costs(), func(cost int64) bool { return cost != 1 }),
+		}
+		if plan := v.billingDayIn(now, layer, c.User); !plan.BillingDayUnknown {
+			start, end := layer.Period(now, plan.BillingDay)
+			period.Start, period.End = start.In(layer.Zone), end.In(layer.Zone)
+		}
+		periods = append(periods, period)
+	}
+	return periods
 }
 
 // billingDayIn returns a plan that has only the day by which a layer counts the user.

@@ -10,6 +10,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/admin"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
@@ -20,10 +21,16 @@ type counter struct {
 	plan   limiter.Plan
 }
 
+// limitsOf returns a client's overrides but for the blocks, which are causes of their
+// own. So a blocked client's counters are those that they will meet once the block has ended.
+func (v view) limitsOf(now time.Time, c limiter.Client) overrides.Client {
+	return slices.DeleteFunc(v.l.OverridesOf(now, &c), (*overrides.Override).IsBlock)
+}
+
 // countersOf returns those whose owner follows from the client alone.
 func (v view) countersOf(now time.Time, c limiter.Client, plans []string) (counters []counter) {
 	for _, layer := range v.l.OnePerRule() {
-		if found, known := layer.CounterOf(&c, v.l.OverridesOf(now, &c)); known {
+		if found, known := layer.CounterOf(&c, v.limitsOf(now, c)); known {
 			counters = append(counters, v.underEachPlan(now, layer, found.Owner, c, plans)...)
 		}
 	}
@@ -38,7 +45,7 @@ func (v view) underEachPlan(now time.Time, layer *limiter.HandlerLayer, owner li
 	}
 	plan := v.billingDayIn(now, layer, c.User)
 	for _, plan.Name = range plans {
-		counters = append(counters, counter{layer.Counter(owner, v.l.OverridesOf(now, &c)), c, plan})
+		counters = append(counters, counter{layer.Counter(owner, v.limitsOf(now, c)), c, plan})
 	}
 	return counters
 }
@@ -81,7 +88,7 @@ func (v view) read(now time.Time, c counter, into *live.Standing, wanted func(li
 	case limiter.OwnedByEveryone:
 		found.Owner.Everyone = true
 	case limiter.OwnedByValues:
-		found.Owner.Key, found.Owner.Hash = c.Key.String(), c.Owner.Key
+		found.Owner = live.Owner{Key: c.Key.String(), Hash: c.Owner.Key, Chosen: c.Key.NeedsRequest()}
 	}
 	// A cost above the whole limit is never let in, which says nothing of this client.
 	i := slices.IndexFunc(costs, func(cost int64) bool { return cost > s.Remaining() && cost <= s.Limit })

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/limiter"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
@@ -32,6 +33,16 @@ func (v view) Standing(now time.Time, asked live.Client) live.Standing {
 
 	client := limiter.NewClient(asked.User, asked.Addr)
 	refusals, addrs := v.l.Sightings.RefusalsOf(&client), []netip.Addr{asked.Addr}
+	v.noteUnchecked(now, client, &s)
+	if asked.User != "" {
+		s.Periods = v.periodsOf(now, client)
+		s.Known = refusals != nil || s.PlanIsLastSeen || s.Plan != "" && s.Plan != v.l.Settings.Subject.Plans.Default ||
+			len(v.l.OverridesOf(now, &limiter.Client{User: asked.User})) > 0
+	}
+	if asked.User != "" && asked.Addr.IsValid() {
+		asked.RefusedAt = nil
+		refusals = slices.DeleteFunc(refusals, func(r limiter.SightedRefusal) bool { return r.Addr != asked.Addr })
+	}
 	for _, refusal := range refusals {
 		addrs = appendNew(addrs, refusal.Addr)
 	}
@@ -85,7 +96,13 @@ func (v view) StandingOfKey(now time.Time, name string, typed []string) (s live.
 			header.Set(v.l.Settings.Subject.APIKey.Header, client.APIKey)
 			client.User = cmp.Or(client.User, v.l.Resolver.Identify(now, header, "").User)
 		}
-		counters = append(counters, v.underEachPlan(now, layer, owner, client, v.everyPlan())...)
+		plans := v.everyPlan()
+		if client.User != "" {
+			if plan, _, _ := v.planOf(now, live.Client{User: client.User}); plan != "" {
+				plans = []string{plan}
+			}
+		}
+		counters = append(counters, v.underEachPlan(now, layer, owner, client, plans)...)
 	}
 	if counters == nil {
 		return s, err
@@ -153,6 +170,25 @@ func (v view) keyBar(now time.Time, ipKey string) []live.Counter {
 			return nil
 		},
 	}}
+}
+
+// noteUnchecked notes what may refuse a client, and cannot be read without more of their next request.
+func (v view) noteUnchecked(now time.Time, c limiter.Client, into *live.Standing) {
+	ofClient, anywhere := v.limitsOf(now, c), c.User != "" && !c.Addr.IsValid()
+	for layer := range v.l.Layers {
+		counter, known := layer.CounterOf(&c, ofClient)
+		switch {
+		case layer.Shadow || counter.HasOwnLimit() && counter.Override.Limit == layers.Unlimited:
+		case !known || c.User != "" && layer.Key.Has(limiter.PartAPIKey):
+			into.ByRequest = appendNew(into.ByRequest, layer.Name())
+		case anywhere && counter.Owner.Kind != limiter.OwnedByUser && layer.Key.Has(limiter.PartIP):
+			into.ByAddress = appendNew(into.ByAddress, layer.Name())
+		}
+	}
+	shielded := slices.ContainsFunc(ofClient, func(o *overrides.Override) bool { return o.Layer == "" })
+	if anywhere && !shielded && !v.l.WhollyShadow() {
+		into.OfSomeNetwork = v.l.Overrides.List().SomeOfNetworks(now)
+	}
 }
 
 // unseenLayers returns those whose key takes more of a request than its user and its address.

@@ -10,7 +10,7 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 )
 
-// Client is a user, or else an address.
+// Client is a user, an address, or a user at one address.
 type Client struct {
 	User string
 	Addr netip.Addr
@@ -33,11 +33,36 @@ type Standing struct {
 	// Unseen has the layers that may refuse the client by a counter that this
 	// instance cannot find, each with the longest time that a refusal lasts.
 	Unseen map[string]time.Duration
+	// LastRefused has the time of each layer's latest recorded refusal. The console fills it in.
+	LastRefused map[string]time.Time
+	// ByAddress and ByRequest name the enforced layers that have more counters than were
+	// read: one for each address, or for each value that a request may carry.
+	ByAddress, ByRequest []string
+	// OfSomeNetwork is an override that a user would meet in some network. It is nil if they were asked for at an address.
+	OfSomeNetwork *overrides.Override
+
+	// Known says that a user has an override, a plan other than the default, or a request that was noted.
+	Known bool
+	// Periods has a user's current period in each quota that counts users.
+	Periods []Period
 
 	// Fault says why the store is out. OnError then applies, and with "local"
 	// Counters has the counts of this instance.
 	Fault   error
 	OnError string
+}
+
+// Period is a user's day or month in a quota.
+type Period struct {
+	Layer string
+	// Start and End are zero while the user's billing day cannot be read.
+	Start, End time.Time
+	// Extra is the sum of their top-ups.
+	Extra int64
+	// OneCounter says that the quota counts by the user alone.
+	OneCounter bool
+	// InUnits says that a request may cost more or less than 1.
+	InUnits bool
 }
 
 // Counter is a client's count in one layer, or a refusal that needs no count, such as a block.
@@ -78,6 +103,8 @@ type Owner struct {
 	Everyone bool
 	// Hash stands for the values of the parts that Key names.
 	Key, Hash string
+	// Chosen says that the client chose a value, as with the account in a login form, so it may be another's.
+	Chosen bool
 }
 
 // Refuses reports whether the counter turns some requests away.

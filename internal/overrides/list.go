@@ -188,6 +188,39 @@ func (c Client) appendInForce(now time.Time, overrides []*Override) Client {
 	return c
 }
 
+// SomeOfNetworks returns an override of some network, or nil if there is none. It prefers
+// one with a limit of 0, but does not search a long list for it.
+func (l *List) SomeOfNetworks(now time.Time) (some *Override) {
+	if l == nil {
+		return nil
+	}
+	const enough = 1000
+	seen := 0
+	for _, ofNetwork := range l.networks.All() {
+		for _, o := range ofNetwork {
+			if !o.InForce(now) {
+				continue
+			}
+			if some, seen = o, seen+1; o.Limit == 0 || seen == enough {
+				return some
+			}
+		}
+	}
+	return some
+}
+
+// Winner returns the override of the same user or network that leaves one without effect, or nil.
+func (l *List) Winner(now time.Time, o *Override) *Override {
+	all := l.For(now, o.UserID, o.IP.Addr())
+	place := slices.IndexFunc(all, func(other *Override) bool { return other.ID == o.ID })
+	for _, earlier := range all[:max(place, 0)] {
+		if earlier.Rivals(o) || earlier.IsBlock() && earlier.IP == o.IP {
+			return earlier
+		}
+	}
+	return nil
+}
+
 // In returns the override that applies in a layer, which may be a block, or nil for the plan's limit.
 // A guard is a layer that "unlimited" for all layers leaves in force. Even
 // there, it shields its client from the block of a wider network.

@@ -56,6 +56,11 @@ func (o *Override) IsTopUp() bool { return o.Extra != nil && *o.Extra > 0 }
 // IsOwnPlan reports whether the override gives a user their plan's limits, whatever overrides their network has.
 func (o *Override) IsOwnPlan() bool { return o.Extra != nil && *o.Extra == 0 }
 
+// Rivals reports whether two overrides set the limit of the same user or network in the same layer.
+func (o *Override) Rivals(other *Override) bool {
+	return o.UserID == other.UserID && o.IP == other.IP && o.Layer == other.Layer && !o.IsTopUp() && !other.IsTopUp()
+}
+
 // Network writes IP as people do: a single address has no length.
 func (o *Override) Network() string {
 	if o.IP.IsSingleIP() {

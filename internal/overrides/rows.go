@@ -30,9 +30,18 @@ var ErrFull = fmt.Errorf("%d overrides are in force, which is the most; end some
 // ErrRepeated is returned for an override whose user already has one with its reference.
 var ErrRepeated = errors.New("the reference has been used")
 
+// querier is a pool or a transaction.
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+}
+
 // query runs a statement that returns overrides. Its $1 is the limiter.
 func (t *Table) query(ctx context.Context, sql string, args ...any) ([]Override, error) {
-	rows, _ := t.pool.Query(ctx, sql, append([]any{t.opts.Limiter}, args...)...) // CollectRows returns the error
+	return t.queryIn(ctx, t.pool, sql, args...)
+}
+
+func (t *Table) queryIn(ctx context.Context, db querier, sql string, args ...any) ([]Override, error) {
+	rows, _ := db.Query(ctx, sql, append([]any{t.opts.Limiter}, args...)...) // CollectRows returns the error
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Override, error) {
 		var note, createdBy, reference, requestedUntil string
 		o, err := scanRule(row, &note, &createdBy, &reference, &requestedUntil)
@@ -63,19 +72,26 @@ func (t *Table) readAll(ctx context.Context) ([]Override, error) {
 		ORDER BY id DESC`, t.capacity+1)
 }
 
+const insertRow = `
+	INSERT INTO cnpj_ratelimit.overrides
+		(limiter, user_id, ip, layer, max_count, extra_count, expires_at, note, created_by, reference, requested_until)
+	SELECT $1, nullif($2, ''), $3::inet, nullif($4, ''), nullif($5::bigint, -2), $6, $7, nullif($8, ''), $9, nullif($10, ''), nullif($11, '')
+	WHERE $13 OR (SELECT count(*) FROM cnpj_ratelimit.overrides WHERE ` + inForce + `) < $12
+	ON CONFLICT (limiter, btrim(user_id, ` + blanks + `), reference) WHERE reference <> '' DO NOTHING
+	RETURNING ` + allColumns
+
+func (t *Table) insertArgs(ctx context.Context, o *Override) []any {
+	return []any{
+		o.UserID, orNull(o.IP), o.Layer, o.Limit, o.Extra, orNull(o.Until), o.Note, o.CreatedBy, o.Reference, o.RequestedUntil,
+		t.capacity, t.surelyHasRoom(ctx),
+	}
+}
+
 // Add stores an override that has passed [Override.Check], and returns its row. With [ErrRepeated],
 // it returns the first row. That holds on this instance when Add returns, or else at the next poll.
 func (t *Table) Add(ctx context.Context, o Override) (Override, error) {
 	o.normalize()
-	added, err := t.queryAndRefresh(ctx, `
-		INSERT INTO cnpj_ratelimit.overrides
-			(limiter, user_id, ip, layer, max_count, extra_count, expires_at, note, created_by, reference, requested_until)
-		SELECT $1, nullif($2, ''), $3::inet, nullif($4, ''), nullif($5::bigint, -2), $6, $7, nullif($8, ''), $9, nullif($10, ''), nullif($11, '')
-		WHERE $13 OR (SELECT count(*) FROM cnpj_ratelimit.overrides WHERE `+inForce+`) < $12
-		ON CONFLICT (limiter, btrim(user_id, `+blanks+`), reference) WHERE reference <> '' DO NOTHING
-		RETURNING `+allColumns,
-		o.UserID, orNull(o.IP), o.Layer, o.Limit, o.Extra, orNull(o.Until), o.Note, o.CreatedBy, o.Reference, o.RequestedUntil,
-		t.capacity, t.surelyHasRoom(ctx))
+	added, err := t.queryAndRefresh(ctx, insertRow, t.insertArgs(ctx, &o)...)
 	if err == nil && len(added) > 0 {
 		return added[0], nil
 	}
@@ -108,14 +124,16 @@ func (t *Table) surelyHasRoom(ctx context.Context) bool {
 	return t.Refresh(ctx) == nil && t.list.Load().size < t.capacity
 }
 
+const endRows = `WITH kept AS (
+		UPDATE cnpj_ratelimit.overrides SET expires_at = now() WHERE ` + inForce + ` AND id = ANY ($2) AND reference <> '' RETURNING *
+	), deleted AS (
+		DELETE FROM cnpj_ratelimit.overrides WHERE ` + inForce + ` AND id = ANY ($2) AND coalesce(reference, '') = '' RETURNING *
+	)
+	SELECT ` + allColumns + ` FROM (TABLE kept UNION ALL TABLE deleted) ended`
+
 // End ends an override, and returns its row. A row with a reference stays, so that a repeat finds it.
 func (t *Table) End(ctx context.Context, id int64) (ended Override, found bool, err error) {
-	rows, err := t.queryAndRefresh(ctx, `WITH kept AS (
-			UPDATE cnpj_ratelimit.overrides SET expires_at = now() WHERE `+inForce+` AND id = $2 AND reference <> '' RETURNING *
-		), deleted AS (
-			DELETE FROM cnpj_ratelimit.overrides WHERE `+inForce+` AND id = $2 AND coalesce(reference, '') = '' RETURNING *
-		)
-		SELECT `+allColumns+` FROM (TABLE kept UNION ALL TABLE deleted) ended`, id)
+	rows, err := t.queryAndRefresh(ctx, endRows, []int64{id})
 	if err != nil || len(rows) == 0 {
 		return Override{}, false, err
 	}
@@ -147,7 +165,11 @@ type Filter struct {
 func (t *Table) Find(ctx context.Context, f Filter, limit int) ([]Override, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	rows, err := t.query(ctx, `SELECT `+allColumns+` FROM cnpj_ratelimit.overrides WHERE `+inForce+`
+	return t.find(ctx, t.pool, f, limit)
+}
+
+func (t *Table) find(ctx context.Context, db querier, f Filter, limit int) ([]Override, error) {
+	rows, err := t.queryIn(ctx, db, `SELECT `+allColumns+` FROM cnpj_ratelimit.overrides WHERE `+inForce+`
 		AND ($2 = '' OR btrim(user_id, `+blanks+`) = $2) AND ($3::inet IS NULL OR ip && $3::inet)
 		AND ($4 = '' OR lower(btrim(layer, `+blanks+`)) = $4)
 		AND ($5::bigint = 0 OR id < $5::bigint) ORDER BY id DESC LIMIT $6`,
