@@ -52,6 +52,21 @@ func TestNoLimitIsSaidToHoldUnderOnErrorAllow(t *testing.T) {
 	r.lacks("/health", "still enforced")
 }
 
+func TestOnErrorDenySparesThoseWhomNoLayerCounts(t *testing.T) {
+	t.Parallel()
+	r, redis := newRig(t).withPostgres(), testbed.StartRedis(t)
+	r.serve(site.Redis(redis, "on_error deny"), site.JWT, daily, block("layer writes", "key user", "window 1h", "limit 5", "limit anon unlimited")).ready()
+	r.override(`"user_id": 1, "limit": "unlimited"`)
+	redis.Kill()
+	r.user("2").Get(account).Is("503")
+	r.says("/user?id=2", "Refused with 503")
+	r.user("1").Passes(account, 1)
+	r.says("/user?id=1", "Served")
+	r.at("192.0.2.7").Passes(account, 1)
+	r.says("/ip?ip=192.0.2.7", "Served")
+	r.shows("/health", "on_error deny", "503")
+}
+
 func TestHealthRestoresOrDismissesLostData(t *testing.T) {
 	t.Parallel()
 	r := newRig(t).withRedis().withPostgres().serve(site.JWT, block("monthly", "limit free 2")).ready()

@@ -57,7 +57,7 @@ func (r *request) verdictOn(c client, s live.Standing) verdict {
 	}
 	byKey := slices.IndexFunc(v.Doubts, func(d doubt) bool { return d.LookUp != "" })
 	mayBeBlocked := v.ByNetwork && s.OfSomeNetwork.Limit == 0
-	enforces := slices.ContainsFunc(r.live.Layers(), func(l live.LayerSummary) bool { return !l.Shadow })
+	enforces := !s.Unlimited && slices.ContainsFunc(r.live.Layers(), func(l live.LayerSummary) bool { return !l.Shadow })
 
 	switch because := strings.Join(reasons, "; and "); {
 	case reasons != nil && certain:
@@ -164,7 +164,7 @@ func (r *request) reason(c client, s live.Standing, counter live.Counter) string
 		return text + " until one of " + plural(counter.Used, "request") + " in progress ends"
 	case !counter.Refused:
 		text += fmt.Sprintf(" for requests that cost %s or more, since %s of %s are left,",
-			count(counter.RefusedCost), count(counter.Limit-counter.Used), count(counter.Limit))
+			count(counter.RefusedCost), count(max(counter.Limit-counter.Used, 0)), count(counter.Limit))
 	}
 	if until.IsZero() {
 		return text + " until that is ended"

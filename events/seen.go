@@ -3,6 +3,7 @@ package events
 import (
 	"context"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -40,7 +41,7 @@ func (r *Reader) RecentRefusals(ctx context.Context, userID string, since time.T
 }
 
 // LastPlan returns the plan that the records last show for the user, or "" if they
-// show none. Daily usage has no time of day, and its days are those of zone. So of
+// show none. Usage has no time of day, and its days are those of zone. So of
 // two plans on one day, that of the latest refusal wins, or else the more used one.
 func (r *Reader) LastPlan(ctx context.Context, userID string, zone *time.Location) (string, error) {
 	if userID == "" {
@@ -57,8 +58,13 @@ func (r *Reader) LastPlan(ctx context.Context, userID string, zone *time.Locatio
 	}
 	where, args := f.where()
 	laterDays.addTo(args)
-	used, err := collect(ctx, r, `SELECT plan FROM cnpj_ratelimit.daily_usage WHERE `+where+` AND day = ANY (ARRAY(`+usagetable.Daily.Days()+`))
-		ORDER BY day DESC, admitted DESC, plan LIMIT 1`, args, pgx.RowTo[string])
+	inEachLayer := strings.NewReplacer("$1", "@limiter", "@layer", "layers.layer").Replace(`(` + layersWithUsage + `) layers, LATERAL (
+		SELECT day, admitted, plan FROM cnpj_ratelimit.quota_usage
+		WHERE ` + where + ` AND layer = @layer AND day = ANY (ARRAY(` + usagetable.Quota.Days() + `))) own`)
+	used, err := collect(ctx, r, `SELECT plan FROM (
+		SELECT day, admitted, plan FROM cnpj_ratelimit.daily_usage WHERE `+where+` AND day = ANY (ARRAY(`+usagetable.Daily.Days()+`))
+		UNION ALL SELECT own.* FROM `+inEachLayer+`
+	) used ORDER BY day DESC, admitted DESC, plan LIMIT 1`, args, pgx.RowTo[string])
 	if len(used) > 0 {
 		plan = used[0]
 	}

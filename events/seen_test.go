@@ -36,7 +36,9 @@ func TestLastPlan(t *testing.T) {
 	c.pg.Exec(sightings)
 	c.pg.Exec(`INSERT INTO cnpj_ratelimit.daily_usage (day, user_id, plan, daily_limit) VALUES
 		('2026-03-01', '7', 'free', 1), ('2026-03-02', '8', 'team', 1), ('2026-02-01', '9', 'free', 1), ('2026-02-02', '9', 'pro', 1)`)
-	for user, want := range map[string]string{"7": "pro", "8": "team", "9": "pro", "10": ""} {
+	c.pg.Exec(`INSERT INTO cnpj_ratelimit.quota_usage (day, layer, user_id, plan, quota_limit) VALUES
+		('2026-01-01', 'credits', '9', 'team', 1), ('2026-01-02', 'credits', '11', 'free', 1), ('2026-01-03', 'exports', '11', 'team', 1)`)
+	for user, want := range map[string]string{"7": "pro", "8": "team", "9": "pro", "10": "", "11": "team"} {
 		equal(t, user, shown(c.LastPlan(t.Context(), user, time.UTC)), want)
 	}
 }

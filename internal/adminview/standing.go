@@ -175,8 +175,10 @@ func (v view) keyBar(now time.Time, ipKey string) []live.Counter {
 // noteUnchecked notes what may refuse a client, and cannot be read without more of their next request.
 func (v view) noteUnchecked(now time.Time, c limiter.Client, into *live.Standing) {
 	ofClient, anywhere := v.limitsOf(now, c), c.User != "" && !c.Addr.IsValid()
+	into.Unlimited = true
 	for layer := range v.l.Layers {
 		counter, known := layer.CounterOf(&c, ofClient)
+		into.Unlimited = into.Unlimited && !v.l.NeedsStore(&c, counter)
 		switch {
 		case layer.Shadow || counter.HasOwnLimit() && counter.Override.Limit == layers.Unlimited:
 		case !known || c.User != "" && layer.Key.Has(limiter.PartAPIKey):

@@ -1,11 +1,13 @@
 package limiter
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/keypart"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/overrides"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/subject"
 )
 
 // Counter is what a client meets in one layer. Requests are charged to counters,
@@ -87,6 +89,14 @@ func (l *Limiter) Read(now time.Time, c *Client, plan Plan, counter Counter, cos
 		return layers.Status{}, err
 	}
 	return statuses[0], err
+}
+
+// NeedsStore reports whether `on_error deny` refuses a client in a counter's layer while Redis is out.
+func (l *Limiter) NeedsStore(c *Client, counter Counter) bool {
+	plan, _ := l.fixedPlan(subject.Subject{User: c.User})
+	req := storeRequest(c, plan, counter.forStore("", 1))
+	req.IP = cmp.Or(req.IP, "any") // a user comes from some address
+	return !counter.Shadow && req.Counts(counter.Rule)
 }
 
 // Reset deletes a counter and its lock, also where the client is unlimited for now.

@@ -40,6 +40,8 @@ type Standing struct {
 	ByAddress, ByRequest []string
 	// OfSomeNetwork is an override that a user would meet in some network. It is nil if they were asked for at an address.
 	OfSomeNetwork *overrides.Override
+	// Unlimited says that no enforced layer counts the client, so that they need no store.
+	Unlimited bool
 
 	// Known says that a user has an override, a plan other than the default, or a request that was noted.
 	Known bool
