@@ -12,33 +12,41 @@ import (
 
 const csvPageSize = 5000
 
-// sendCSV streams a list as a file, up to `limit` rows from `cursor` on. It holds one page
+// csvFile is the form of an export.
+type csvFile[T any] struct {
+	name     string
+	columns  []string
+	row      func(*T) []string
+	pageSize int64
+}
+
+// send streams a list as a file, up to `limit` rows from `cursor` on. It holds one page
 // in memory at a time, and no database connection while the client reads.
-func sendCSV[T any](r *request, q *query, read pageReader[T], fileName string, columns []string, row func(*T) []string) error {
+func (f csvFile[T]) send(r *request, q *query, read pageReader[T]) error {
 	left, cursor := q.number("limit", 1, math.MaxInt64, math.MaxInt64), q.text("cursor")
 	history, err := r.historyFor(q)
 	if err != nil {
 		return err
 	}
-	page, cursor, err := read(history, cursor, int(min(left, csvPageSize)))
+	page, cursor, err := read(history, cursor, int(min(left, f.pageSize)))
 	if err != nil {
 		return err
 	}
 
 	r.w.Header().Set("Content-Type", "text/csv; charset=utf-8")
-	r.w.Header().Set("Content-Disposition", `attachment; filename="`+fileName+`"`)
+	r.w.Header().Set("Content-Disposition", `attachment; filename="`+f.name+`"`)
 	out := csv.NewWriter(r.w)
-	_ = out.Write(columns) // out keeps its first error
+	_ = out.Write(f.columns) // out keeps its first error
 	for {
 		for i := range page {
-			_ = out.Write(row(&page[i]))
+			_ = out.Write(f.row(&page[i]))
 		}
 		out.Flush()
 		left -= int64(len(page))
 		if cursor == "" || left == 0 || out.Error() != nil || r.Method == http.MethodHead {
 			return nil
 		}
-		page, cursor, err = read(history, cursor, int(min(left, csvPageSize)))
+		page, cursor, err = read(history, cursor, int(min(left, f.pageSize)))
 		if err != nil {
 			// The status is already sent, so only a broken connection can tell the
 			// client that the file is incomplete.

@@ -18,7 +18,7 @@ func listEvents(r *request) error {
 
 func exportEvents(r *request) error {
 	q := r.query()
-	return sendCSV(r, q, r.eventReader(q), "events.csv", eventColumns, eventCells)
+	return csvFile[events.Event]{"events.csv", eventColumns, eventCells, csvPageSize}.send(r, q, r.eventReader(q))
 }
 
 // eventReader reads the events that the query selects, with their times in the limiter's zone.

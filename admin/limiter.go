@@ -37,6 +37,8 @@ type Setup struct {
 	Limits []string
 	// LimitsDiffer says that handlers have different rules for one layer.
 	LimitsDiffer bool
+	// OnError is what happens while Redis is out: "local", "allow" or "deny".
+	OnError string
 }
 
 // Health is the state of a limiter's servers.

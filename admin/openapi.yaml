@@ -111,6 +111,7 @@ paths:
                     description: "`bounded` has exact counts, but may miss a value. `sampled` has estimates."
                   unlisted_at_most: {type: integer, format: int64, description: "With `bounded`, the most hits that a missing value can have."}
                   sample_share: {type: number, description: "With `sampled`, the share of the events that was read, from 0 to 1."}
+                  mixed: {type: array, items: {type: string}, description: "The paths or visitors whose hits may include those of others, since a shared row keeps only its first."}
                   next: {type: string, nullable: true, description: Always null.}
         default: {$ref: "#/components/responses/Problem"}
 
@@ -125,11 +126,13 @@ paths:
         - $ref: "#/components/parameters/until"
         - $ref: "#/components/parameters/user_id"
         - $ref: "#/components/parameters/plan"
+        - $ref: "#/components/parameters/usage_order"
+        - $ref: "#/components/parameters/usage_by"
         - $ref: "#/components/parameters/limit"
         - $ref: "#/components/parameters/cursor"
       responses:
         "200":
-          description: A page of totals, in the order of user and plan.
+          description: A page of totals, in the order of day, user and plan, unless `order` gives another.
           content:
             application/json:
               schema:
@@ -151,6 +154,8 @@ paths:
         - $ref: "#/components/parameters/until"
         - $ref: "#/components/parameters/user_id"
         - $ref: "#/components/parameters/plan"
+        - $ref: "#/components/parameters/usage_order"
+        - $ref: "#/components/parameters/usage_by"
         - $ref: "#/components/parameters/rows"
         - $ref: "#/components/parameters/cursor"
       responses:
@@ -415,6 +420,16 @@ components:
     basic: {type: http, scheme: basic, description: "Either token as the password, with any user name."}
 
   parameters:
+    usage_order:
+      name: order
+      in: query
+      description: "`spent` lists the highest `spent` first. A total that grows between two pages can be missed, so page through past days only."
+      schema: {type: string, enum: [spent]}
+    usage_by:
+      name: by
+      in: query
+      description: "`day` gives each user and plan a row for each day, with its `day`."
+      schema: {type: string, enum: [day]}
     user: {name: id, in: path, required: true, description: "The user's id, percent-encoded.", schema: {type: string, maxLength: 256}, example: "42"}
     address: {name: ip, in: path, required: true, description: "An address, or an IPv6 /64. An IPv6 address stands for its /64.", schema: {type: string}, example: 192.0.2.7}
     since:
@@ -553,6 +568,7 @@ components:
         users_refused: {type: integer, format: int64, description: How many of them would have been refused at some time.}
         requests_refused: {type: integer, format: int64}
         exact: {type: boolean, description: False if any of it is an estimate.}
+        sample_share: {type: number, description: "Present where the plan has too much usage to replay. The counts are then scaled up from this share of its users."}
     Counter:
       type: object
       additionalProperties: false
@@ -596,6 +612,7 @@ components:
       additionalProperties: false
       required: [user_id, plan, admitted, refused, spent, refunded]
       properties:
+        day: {type: string, format: date, description: Present with `by=day`.}
         user_id: {type: string}
         plan: {type: string}
         admitted: {type: integer, format: int64, description: Requests that the quota let in.}

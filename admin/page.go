@@ -31,14 +31,13 @@ var (
 		"'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
 	templates = template.Must(template.New("").Funcs(template.FuncMap{
-		"style":      func() template.CSS { return template.CSS(style) }, //nolint:gosec // the embedded file
-		"dailyLayer": func() string { return dailyLayer },
-		"count":      count,
-		"plural":     plural,
-		"percent":    percent,
-		"share":      newShare,
-		"title":      capitalise,
-		"list":       func(items ...string) []string { return items },
+		"style":   func() template.CSS { return template.CSS(style) }, //nolint:gosec // the embedded file
+		"count":   count,
+		"plural":  plural,
+		"percent": percent,
+		"share":   newShare,
+		"title":   capitalise,
+		"list":    func(items ...string) []string { return items },
 	}).ParseFS(pageFiles, "pages/*.html"))
 )
 
@@ -51,25 +50,21 @@ type frame struct {
 	Warnings       []string
 	// Filters are carried from the overview to the events, and back.
 	Filters link
+	// Scope is carried to the pages about quotas.
+	Scope link
 	// Root leads from the page's folder to the console's, where they differ.
 	Root                   string
 	Notice                 *notice
 	ReadOnly, HasOwnLayers bool
+	HasQuotas              bool
 }
 
 func (r *request) frame(title, section string) frame {
 	return frame{
 		Setup: r.setup, Title: title, Section: section, Now: r.now, Health: r.limiter.Health(), Warnings: r.live.Warnings(),
 		Notice: r.takeNotice(), ReadOnly: r.operator.readOnly, HasOwnLayers: len(r.ownLayers()) > 0,
+		HasQuotas: len(r.pageQuotas()) > 0,
 	}
-}
-
-// DailyLimit describes a plan's limit.
-func (f frame) DailyLimit(plan string) string {
-	if limit, ok := f.DailyLimits[plan]; ok {
-		return count(limit) + " a day"
-	}
-	return "unlimited"
 }
 
 func (r *request) show(name string, f frame, content any) error {
@@ -119,6 +114,14 @@ func (l link) With(pairs ...string) link {
 		}
 	}
 	return changed
+}
+
+// only returns a copy with just these names.
+func (l link) only(names ...string) (kept link) {
+	for _, name := range names {
+		kept = kept.With(name, l.Get(name))
+	}
+	return kept
 }
 
 // To returns the address of a page, with the parameters changed as by With.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/live"
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
@@ -23,7 +24,8 @@ type refusalsView struct {
 	Filters, Here link
 	Path, Period  string
 	InFuture      bool
-	UnknownLayer  string // see query.unknownLayer
+	LayerChoices  []tab
+	scope         link // see frame.Scope
 	Periods       []tab
 	Chips         []tab // the active filters; each links to the page without that one
 
@@ -31,8 +33,11 @@ type refusalsView struct {
 	Events     eventList
 	Who, Where ranking
 	// Plans counts, for each plan, the users who ran out of the quota that Quota names.
-	Plans []events.PlanUsers
-	Quota string
+	Plans  []events.PlanUsers
+	Quota  pageQuota
+	quotas []pageQuota
+	// Unrecorded says why new events are not written, if they are not.
+	Unrecorded error
 
 	// BadFilter or Outage says why there is nothing to show.
 	BadFilter, Outage *problem
@@ -83,7 +88,7 @@ func eventsPage(r *request) error {
 
 func (r *request) newView(path string, q *query) *refusalsView {
 	v := &refusalsView{request: r, Path: path, filter: q.recentFilter(), Filters: link{}}
-	v.UnknownLayer = q.unknownLayer
+	v.scope = link(r.URL.Query()).only("since", "until")
 	for _, name := range q.known {
 		v.Filters = v.Filters.With(name, q.values.Get(name))
 	}
@@ -101,12 +106,29 @@ func (r *request) newView(path string, q *query) *refusalsView {
 			v.Chips = append(v.Chips, tab{Label: name + ": " + v.Filters.Get(name), Href: v.Here.To(path, name, "")})
 		}
 	}
+	v.Filters = v.Filters.With("limit", q.values.Get("limit"))
 	return v
+}
+
+// layerChoices lists the layers that can refuse, and the one that the filter names.
+func (v *refusalsView) layerChoices() (choices []tab) {
+	configured := v.live.Layers()
+	for _, name := range v.setup.Layers {
+		inUse := slices.ContainsFunc(configured, func(l live.LayerSummary) bool { return l.Name == name })
+		if inUse || configured == nil || name == "blocked" || name == v.filter.Layer {
+			choices = append(choices, tab{Label: name, Current: name == v.filter.Layer})
+		}
+	}
+	if name := v.filter.Layer; name != "" && !slices.Contains(v.setup.Layers, name) {
+		choices = append(choices, tab{Label: name, Current: true})
+	}
+	return choices
 }
 
 // show runs the page's queries concurrently, and renders their results or the error.
 func (v *refusalsView) show(name, title string, q *query, startQueries func(*events.Reader, *errgroup.Group)) error {
 	f := v.frame(title, name)
+	v.LayerChoices, v.quotas, v.Unrecorded = v.layerChoices(), v.pageQuotas(), f.Health.Sink.Fault
 	history, err := v.historyFor(q)
 	if errors.Is(err, errNoHistory) {
 		return v.showWithoutHistory(f)
@@ -120,7 +142,10 @@ func (v *refusalsView) show(name, title string, q *query, startQueries func(*eve
 	p := problemOf(err)
 	switch {
 	case p == nil:
-		f.Filters = v.Filters
+		f.Filters, f.Scope = v.Filters, v.scope
+		if quota, found := v.quotaNamed(v.filter.Layer); found && quota.Period != "" {
+			f.Scope = f.Scope.With("layer", quota.Name)
+		}
 	case p.Parameter != "":
 		v.BadFilter = p
 	default:
@@ -143,22 +168,32 @@ func (v *refusalsView) loadTimeline(history *events.Reader) error {
 	return err
 }
 
-// countUsers fills Plans for the quota that the filter names, or for the daily one
+// countUsers fills Plans for the quota that the filter names, or for the first one
 // if it names no layer. A layer that is not a quota has no such table.
 func (v *refusalsView) countUsers(history *events.Reader) (err error) {
 	f := v.filter
-	f.Layer = cmp.Or(f.Layer, dailyLayer)
-	if layers.Layer(f.Layer).IsQuota() {
-		v.Quota = f.Layer
-		v.Plans, err = history.Plans(v.Context(), f, v.setup.Zone)
+	if f.Layer == "" && len(v.quotas) > 0 {
+		f.Layer = v.quotas[0].Name
+	}
+	if quota, found := v.quotaNamed(f.Layer); found {
+		v.Quota = quota
+		v.Plans, err = history.PlansIn(v.Context(), quota.records(), f, cmp.Or(quota.Zone, v.setup.Zone))
 	}
 	return err
+}
+
+// quotaNamed also finds a built-in quota that has left the configuration. That has no period and no limits.
+func (v *refusalsView) quotaNamed(name string) (pageQuota, bool) {
+	if i := slices.IndexFunc(v.quotas, func(q pageQuota) bool { return q.Name == name }); i >= 0 {
+		return v.quotas[i], true
+	}
+	return pageQuota{live.LayerSummary{Name: name, InDailyUsage: true}}, layers.Layer(name).IsQuota()
 }
 
 // OtherQuotas returns the quotas, besides Quota, that have refusals in the period.
 func (v *refusalsView) OtherQuotas() (names []string) {
 	for _, s := range v.Timeline.Series {
-		if s.Layer != v.Quota && layers.Layer(s.Layer).IsQuota() && !slices.Contains(names, s.Layer) {
+		if _, isQuota := v.quotaNamed(s.Layer); isQuota && s.Layer != v.Quota.Name && !slices.Contains(names, s.Layer) {
 			names = append(names, s.Layer)
 		}
 	}
@@ -195,7 +230,7 @@ func (v *refusalsView) OutOfQuota() (all events.PlanUsers) {
 		all.Refused += p.Refused
 		all.Shadow += p.Shadow
 		all.Active += p.Active
-		all.AtLeast = all.AtLeast || p.AtLeast
+		all.AtLeast, all.ActiveIsEstimate = p.AtLeast, p.ActiveIsEstimate
 	}
 	return all
 }

@@ -3,9 +3,9 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -13,19 +13,14 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/layers"
 )
 
-// dailyLayer is the one layer that the console knows by name. The daily_usage
-// table, which the plans page reads, and Setup.DailyLimits are both about it.
-const dailyLayer = string(layers.Daily)
-
-// plansView is the data of the plans page: how much of the daily quota one plan's
-// users spend, and what other limits would have refused.
+// plansView is the data of the plans page: how much of a quota one plan's users spend in its
+// period, and what other limits would have refused. For a monthly quota, read months for days.
 type plansView struct {
-	Plan           string
-	Here           link
-	Plans, Periods []tab
-	Days           events.Days
-	Period         string
-	InFuture       bool
+	quotaView
+	Plan  string
+	Plans []tab
+	// Records says whether the figures are of a sample.
+	Records events.Quota
 
 	Limit   int64
 	Limited bool
@@ -34,7 +29,6 @@ type plansView struct {
 	Median, P90, P99      int64
 	Chart                 *chart
 	WhatIfs               []whatIf
-	Outage                *problem
 }
 
 // whatIf is a limit, and what it would have refused in the period.
@@ -46,46 +40,66 @@ type whatIf struct {
 
 func plansPage(r *request) error {
 	q := r.query()
-	v := plansView{Plan: cmp.Or(q.choice("plan", r.setup.Plans...), r.setup.Plans[0]), Days: q.days()}
-	chosen := q.number("limit", 0, layers.MaxLimit, -1)
-	f := r.frame("Plans", "plans")
-	history, err := r.historyFor(q)
-	if errors.Is(err, errNoHistory) {
-		return r.showWithoutHistory(f)
+	v := &plansView{quotaView: r.newQuotaView("plans", q)}
+	// A default plan that may spend nothing has little to show.
+	firstWithRoom := slices.IndexFunc(r.setup.Plans, func(plan string) bool {
+		limit, limited := v.Quota.limitOf(plan)
+		return limit > 0 || !limited
+	})
+	v.Plan = cmp.Or(q.choice("plan", r.setup.Plans...), r.setup.Plans[max(firstWithRoom, 0)])
+	v.Limit, v.Limited = v.Quota.limitOf(v.Plan)
+	for _, plan := range r.setup.Plans {
+		v.Plans = append(v.Plans, tab{plan, v.Here.To("plans", "plan", plan), plan == v.Plan})
 	}
-	if err != nil {
+	v.readPeriod(q)
+	chosen := q.number("limit", 0, layers.MaxLimit, -1)
+	return r.showQuotaPage(&v.quotaView, q, v, func(history *events.Reader) error { return v.load(r.Context(), history, chosen) })
+}
+
+// readPeriod widens the period of a monthly quota to whole months.
+func (v *plansView) readPeriod(q *query) {
+	if v.Quota.Period != "month" {
+		v.setDays(q.days())
+		v.Periods = periodTabs("plans", link(q.values), "7d", "30d", "90d")
+		return
+	}
+	if !q.values.Has("until") {
+		q.setDefault("since", v.monthStart(1).Format(time.DateOnly))
+	}
+	days, shown := q.days(), link(q.values)
+	v.Periods = []tab{v.monthsTab("This month", 1, shown), v.monthsTab("2 months", 2, shown), v.monthsTab("6 months", 6, shown)}
+	inFuture := days.First.After(v.now)
+	days.First = time.Date(days.First.Year(), days.First.Month(), 1, 12, 0, 0, 0, v.now.Location())
+	if days.Last = time.Date(days.Last.Year(), days.Last.Month()+1, 0, 12, 0, 0, 0, v.now.Location()); days.Last.After(v.now) {
+		days.Last = v.now
+	}
+	v.setDays(days)
+	v.InFuture = inFuture
+}
+
+func (v *plansView) load(ctx context.Context, history *events.Reader, chosen int64) (err error) {
+	if v.Records, err = history.Sampled(ctx, v.Quota.records(), v.Plan, v.Days); err != nil {
 		return err
 	}
-
-	v.Here = link(q.values).With("plan", v.Plan)
-	layout := r.dateLayout(v.Days.First, v.Days.Last)
-	v.Period, v.InFuture = v.Days.First.Format(layout)+" to "+v.Days.Last.Format(layout), v.Days.First.After(r.now)
-	v.Limit, v.Limited = r.setup.DailyLimits[v.Plan]
-	v.Periods = periodTabs("plans", v.Here, "7d", "30d", "90d")
-	for _, plan := range r.setup.Plans {
-		v.Plans = append(v.Plans, tab{plan, v.Here.To("plans", "plan", plan, "limit", ""), plan == v.Plan})
-	}
-
-	all, ctx := errgroup.WithContext(r.Context())
-	if v.Limited {
+	all, ctx := errgroup.WithContext(ctx)
+	aroundLimit := v.Limited && v.Limit > 0
+	if aroundLimit {
 		all.Go(func() error {
 			return v.replay(ctx, history, chosen, v.Limit/2, v.Limit*3/4, v.Limit, v.Limit*3/2, v.Limit*2)
 		})
 	}
 	all.Go(func() error {
-		shares, err := history.Distribution(ctx, v.Plan, v.Days)
+		shares, err := history.DistributionIn(ctx, v.Records, v.Plan, v.Days)
 		if len(shares) == 0 {
 			return err
 		}
 		v.describe(shares)
-		if v.Limited {
+		if aroundLimit {
 			return nil
 		}
 		return v.replay(ctx, history, chosen, v.Median, v.P90, v.P99)
 	})
-	v.Outage = problemOf(all.Wait())
-	r.render(statusOf(v.Outage), "plans", f, v)
-	return nil
+	return all.Wait()
 }
 
 // describe fills in the totals, the percentiles and the chart.
@@ -97,7 +111,7 @@ func (v *plansView) describe(shares []events.Share) {
 	v.Median = percentile(shares, v.UserDays, 50)
 	v.P90 = percentile(shares, v.UserDays, 90)
 	v.P99 = percentile(shares, v.UserDays, 99)
-	v.Chart = histogram(shares, max(v.P99, min(v.Limit, shares[len(shares)-1].Spent)))
+	v.Chart = histogram(v.Quota.Period, shares, max(v.P99, min(v.Limit, shares[len(shares)-1].Spent)))
 }
 
 // percentile returns the smallest amount that covers the given percentage of the days.
@@ -112,7 +126,7 @@ func percentile(shares []events.Share, days, percent int64) (spent int64) {
 
 // histogram charts the amounts from zero to upTo. Larger ones all go in the last
 // column, so that one outlier does not squeeze the rest.
-func histogram(shares []events.Share, upTo int64) *chart {
+func histogram(period string, shares []events.Share, upTo int64) *chart {
 	width := roundStep(upTo, 50)
 	last := max(upTo/width, 10)
 	within, refused := make([]int64, last+1), make([]int64, last+1)
@@ -136,7 +150,7 @@ func histogram(shares []events.Share, upTo int64) *chart {
 			c.Tick = compact(from)
 		}
 	}
-	return newChart("Days of a user, by the quota spent on them", columns)
+	return newChart(capitalise(period)+"s of a user, by the quota spent in them", columns)
 }
 
 // replay tests limits against the recorded usage. chosen is one more, typed by
@@ -148,8 +162,9 @@ func (v *plansView) replay(ctx context.Context, history *events.Reader, chosen i
 	slices.Sort(limits)
 	limits = slices.Compact(limits)
 
-	outcomes, err := history.WhatIf(ctx, v.Plan, v.Days, limits...)
+	outcomes, err := history.WhatIfIn(ctx, v.Records, v.Plan, v.Days, limits...)
 	for i, outcome := range outcomes {
+		outcome.Exact = outcome.Exact && v.Quota.replaysExactly()
 		v.WhatIfs = append(v.WhatIfs, whatIf{outcome, limits[i], v.Limited && limits[i] == v.Limit, limits[i] == chosen})
 	}
 	return err

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"slices"
 
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/events"
 )
@@ -15,6 +16,7 @@ type ranking struct {
 	Rows              []rankedRow
 	Most              int64
 	AnyShadow         bool
+	AnyMixed          bool
 	// Caveat says how far a ranking that is not exact can be trusted.
 	Caveat string
 }
@@ -22,6 +24,8 @@ type ranking struct {
 type rankedRow struct {
 	Key, Href, Live, Block    string
 	Enforced, Shadow, Clients int64
+	// Mixed is as in [events.Ranking].
+	Mixed bool
 }
 
 // rankings has the labels of each column, the filter that selects one of its
@@ -49,11 +53,11 @@ func (v *refusalsView) loadRanking(history *events.Reader, card *ranking, parame
 		card.Tabs = append(card.Tabs, tab{rankings[choice].column, v.Here.To("./", parameter, choice) + "#rankings", choice == by})
 	}
 	top, err := rank(v.Context(), history, v.filter, by, rankingRows)
-	card.Caveat = caveatOf(top)
+	card.Caveat, card.AnyMixed = caveatOf(top), len(top.Mixed) > 0
 	for _, t := range top.Items {
 		row := rankedRow{
 			Key: t.Key, Href: v.Filters.To("events", spec.filter, t.Key),
-			Enforced: t.Hits - t.Shadow, Shadow: t.Shadow, Clients: t.Clients,
+			Enforced: t.Hits - t.Shadow, Shadow: t.Shadow, Clients: t.Clients, Mixed: slices.Contains(top.Mixed, t.Key),
 		}
 		if spec.page != "" {
 			row.Live = link{}.To(spec.page, spec.parameter, t.Key)

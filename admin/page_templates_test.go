@@ -46,7 +46,7 @@ func TestSampledChartsAndCountsSaySo(t *testing.T) {
 		overview := func(hits map[string]int64) string {
 			v := r.newView("./", r.query())
 			v.Timeline = v.newTimeline([]events.Bucket{{Start: r.now.Add(-time.Hour), End: r.now, Enforced: hits, Estimated: sampled}})
-			v.Quota, v.Plans = dailyLayer, []events.PlanUsers{{Plan: "free", Refused: 2, Active: 9, AtLeast: sampled}}
+			v.Quota.Name, v.Plans = "daily", []events.PlanUsers{{Plan: "free", Refused: 2, Active: 9, AtLeast: sampled, ActiveIsEstimate: sampled}}
 			return render("overview", v)
 		}
 		seen := func(users ...events.SeenUser) string {
@@ -57,7 +57,8 @@ func TestSampledChartsAndCountsSaySo(t *testing.T) {
 		busy, quiet := overview(map[string]int64{"burst": 7}), overview(nil)
 		for words, page := range map[string]string{
 			"totals are estimated from a sample": busy,
-			"or more, of 9 active":               busy,
+			"or more, of ≈ 9 active":             busy,
+			"≈ marks an estimate from a sample":  busy,
 			"These are the users in a sample":    busy,
 			"The sample has no such refusal":     quiet,
 			"At least 1 user":                    seen(events.SeenUser{UserID: "42"}),

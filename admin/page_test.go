@@ -22,7 +22,7 @@ func TestEveryLinkIsRelativeAndLeadsSomewhere(t *testing.T) {
 	seen := map[string]bool{}
 	for _, start := range []string{
 		"?since=7d&limit=1", "?until=1h&who=user_id&where=route", "?since=1970-01-01", "?since=1s", "?since=2099-01-01",
-		"plans?limit=0", "user?id=42", "ip?ip=2001:db8::1", "health",
+		"plans?limit=0", "usage", "usage?user_id=42&since=1970-01-01", "usage?plan=gone&since=2099-01-01", "user?id=42", "ip?ip=2001:db8::1", "health",
 		"?who=network", "overrides", "override?ip=192.0.2.7", "override?for=2001:db8::1", "override?for=42", "counters",
 	} {
 		page := r.get("/" + start)
@@ -107,7 +107,7 @@ func TestPagesWhilePostgresHangs(t *testing.T) {
 func TestAPeriodInTheFutureSaysSo(t *testing.T) {
 	t.Parallel()
 	r := withHistory(t)
-	for _, page := range []string{"/", "/events", "/plans"} {
+	for _, page := range []string{"/", "/events", "/plans", "/usage"} {
 		equal(t, page, strings.Contains(r.shows(page+"?since=2099-01-01", "has not begun"), "Nobody"), false)
 	}
 }

@@ -48,6 +48,8 @@ func problemOf(err error) *problem {
 		return problemOf(storeProblem(err))
 	case errors.Is(err, events.ErrCursor):
 		return badParameter("cursor", err.Error())
+	case errors.Is(err, events.ErrCannotRecord):
+		return &problem{status: http.StatusServiceUnavailable, Text: err.Error()}
 	case errors.Is(err, events.ErrSlow):
 		return &problem{status: http.StatusServiceUnavailable, Text: "Postgres took too long; try again, or ask for a shorter period"}
 	}

@@ -119,8 +119,11 @@ func (q *query) text(name string) string { return strings.TrimSpace(q.verbatim(n
 func (q *query) lowerCase(name string) string { return strings.ToLower(q.text(name)) }
 
 func (q *query) choice(name string, choices ...string) string {
-	word := q.lowerCase(name)
-	if word != "" && !slices.Contains(choices, word) {
+	word := q.text(name)
+	if i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, word) }); i >= 0 {
+		return choices[i]
+	}
+	if word != "" {
 		q.reject(name, "choose from "+strings.Join(choices, ", "))
 	}
 	return word
@@ -167,7 +170,7 @@ func (q *query) pageSize(otherwise int64) int { return int(q.number("limit", 1, 
 func (q *query) filter() events.Filter {
 	f := events.Filter{}
 	f.Since, f.Until = q.period()
-	f.Layer, f.Plan, f.UserID, f.IP = q.layer(), q.lowerCase("plan"), q.text("user_id"), q.network("ip")
+	f.Layer, f.Plan, f.UserID, f.IP = q.layer(), q.plan(), q.text("user_id"), q.network("ip")
 	f.Path = strings.TrimSuffix(q.text("path"), "*")
 	if f.Path != "" && f.Path[0] != '/' {
 		q.reject("path", "a path starts with /")
@@ -177,6 +180,15 @@ func (q *query) filter() events.Filter {
 		f.Shadow = new(shadow == "true")
 	}
 	return f
+}
+
+// plan also accepts one that is not configured, since old or imported rows may have it.
+func (q *query) plan() string {
+	text := q.text("plan")
+	if word := strings.ToLower(text); slices.Contains(q.setup.Plans, word) {
+		return word
+	}
+	return text
 }
 
 func (q *query) layer() string {

@@ -11,7 +11,8 @@ import (
 // chosenQuota is the quota whose usage a request asks for. Its zero value is daily_usage, day by day.
 type chosenQuota struct {
 	events.Quota
-	followsBillingDay bool
+	// standsIn says that the records only resemble its counters: see [pageQuota.replaysExactly].
+	standsIn bool
 }
 
 func (r *request) quotas() []live.LayerSummary {
@@ -48,11 +49,7 @@ func (q *query) quota(quotas []live.LayerSummary) (chosen chosenQuota, unknown s
 	if name == "" && l.InDailyUsage { // a what-if with no layer tries a daily limit, even on a monthly's usage
 		return chosenQuota{}, ""
 	}
-	chosen = chosenQuota{events.Quota{Monthly: l.Period == "month"}, l.FollowsBillingDay}
-	if !l.InDailyUsage {
-		chosen.Layer = l.Name
-	}
-	return chosen, ""
+	return chosenQuota{pageQuota{l}.records(), !pageQuota{l}.replaysExactly()}, ""
 }
 
 func (q *query) rejectQuota(why string, names []string) {

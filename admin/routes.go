@@ -10,6 +10,7 @@ var routes = map[string]func(*request) error{
 	// The dashboard.
 	"GET /{$}":    overviewPage,
 	"GET /events": eventsPage,
+	"GET /usage":  usagePage,
 	"GET /plans":  plansPage,
 	"GET /health": healthPage,
 	"GET /find":   findClient,

@@ -69,13 +69,21 @@ func (d dashboard) column(n int) string {
 	return d.Eval(fmt.Sprintf("[...new Set([...document.querySelectorAll('#events td:nth-child(%d)')].map(td => td.innerText))].sort()", n))
 }
 
+// unlabelled lists the labels of a chart that are off the screen, and the numbers that have lost their column's heading.
+const unlabelled = `[
+	...[...document.querySelectorAll('.chart text')].filter(e => e.getBoundingClientRect().left < 0 || e.getBoundingClientRect().right > innerWidth),
+	...[...document.querySelectorAll('.stacked td')].filter(e => /^[≈\d\s,.%]+$/.test(e.innerText) &&
+		!e.closest('table').tHead?.checkVisibility() && getComputedStyle(e, '::before').content == 'none'),
+].map(e => e.outerHTML).join()`
+
 // fits checks the page on a desktop and on a small phone, and saves pictures if asked to.
 func (d dashboard) fits(name string) {
 	d.s.t.Helper()
-	for _, width := range []int64{360, 1280} {
+	for _, width := range []int64{320, 1280} {
 		d.Resize(width, 700)
 		equal(d.s.t, fmt.Sprintf("%s: overflow at %d px", name, width),
 			d.Eval("document.documentElement.scrollWidth - document.documentElement.clientWidth"), "0")
+		equal(d.s.t, fmt.Sprintf("%s: without a label at %d px", name, width), d.Eval(unlabelled), "")
 		if *screenshots == "" {
 			continue
 		}
@@ -176,7 +184,7 @@ func TestDashboard(t *testing.T) {
 	d.Enter()
 	equal(t, "the events of a typed filter", d.column(2), "api_key")
 
-	d.Follow("nav a[href=plans]")
+	d.Follow("nav a[href^=plans]")
 	d.Type("#what-if input[name=limit]", "120")
 	d.Enter()
 	d.shows("#what-if .chosen", "120", s.scalar(
@@ -185,6 +193,9 @@ func TestDashboard(t *testing.T) {
 	d.shows(".figures", "Typical day\n"+s.scalar(
 		"SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY spent) FROM cnpj_ratelimit.daily_usage WHERE plan = 'free'")+"\n")
 	d.fits("plans")
+	d.Follow("nav a[href^=usage]")
+	d.shows("#near-limit", "Near their limit today", "100%")
+	d.fits("usage")
 
 	s.postgres.Kill()
 	passes(t, s.user("1000"), account, 3)
@@ -352,11 +363,11 @@ func TestDashboardShowsShadowApart(t *testing.T) {
 	s.awaitEvents(1)
 
 	d := s.dashboard()
-	d.open("")
+	d.open("?layer=daily")
 	d.shows(".figures", "Refusals\n0\n", "In shadow\n1\n", "of 1 active, and 1 in shadow")
 	equal(t, "the legend", d.Text(".legend"), "daily shadow 1")
 	equal(t, "the events", d.column(2), "daily shadow")
-	d.open("plans")
+	d.Follow("nav a[href^=plans]")
 	d.shows("main", "The daily quota is in shadow")
 
 	exactly(t, 1, user, account, "monthly")

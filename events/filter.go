@@ -14,7 +14,7 @@ import (
 type Filter struct {
 	// Since is included, and Until is not.
 	Since, Until time.Time
-	// These match the whole value.
+	// These match the whole value. Plan also matches its lower case, in which plans are recorded.
 	Layer, Plan, UserID, Route, VisitorID, ExactPath string
 	// IP is a network; one address is a /32 or a /128.
 	IP netip.Prefix
@@ -35,7 +35,10 @@ func (f Filter) where() (string, pgx.NamedArgs) {
 		}
 	}
 	and(f.Layer != "", "layer = @layer", "layer", postgres.Storable(f.Layer))
-	and(f.Plan != "", "plan = @plan", "plan", postgres.Storable(f.Plan))
+	plan := postgres.Storable(f.Plan)
+	lower := strings.ToLower(plan)
+	and(plan != "" && plan == lower, "plan = @plan", "plan", plan)
+	and(plan != lower, "plan = ANY (@plans)", "plans", []string{plan, lower})
 	and(f.UserID != "", "user_id = @user_id", "user_id", postgres.Storable(f.UserID))
 	and(f.Route != "", "route = @route", "route", postgres.Storable(f.Route))
 	and(f.VisitorID != "", "visitor_id = @visitor_id", "visitor_id", postgres.Storable(f.VisitorID))

@@ -19,8 +19,8 @@ func TestPlansAndTheirDistribution(t *testing.T) {
 		('daily', 'free', 'a', false), ('daily', 'free', 'a', true), ('daily', 'free', 'imported', false),
 		('daily', 'free', 'b', true), ('burst', 'pro', 'c', false)) v`)
 	f := Filter{Layer: "daily", Since: t0, Until: time.Date(2026, 3, 3, 0, 0, 0, 0, saoPaulo).UTC()}
-	equal(t, "plans", shown(c.Plans(t.Context(), f, saoPaulo)), "[{free 2 1 3 false} {pro 0 0 1 false}]")
-	equal(t, "plans, ever", shown(c.Plans(t.Context(), Filter{Layer: "daily", Plan: "free"}, saoPaulo)), "[{free 2 1 5 false}]")
+	equal(t, "plans", shown(c.Plans(t.Context(), f, saoPaulo)), "[{free 2 1 3 false false} {pro 0 0 1 false false}]")
+	equal(t, "plans, ever", shown(c.Plans(t.Context(), Filter{Layer: "daily", Plan: "free"}, saoPaulo)), "[{free 2 1 5 false false}]")
 	days := Days{t0, t0.Add(day)}
 	equal(t, "free", shown(c.Distribution(t.Context(), "free", days)), "[{7 1 0} {200 2 1}]")
 	equal(t, "pro", shown(c.Distribution(t.Context(), "pro", Days{})), "[{1230 2 0}]")

@@ -31,6 +31,9 @@ const (
 // Postgres or in the wait for a connection.
 var ErrSlow = errors.New("the query took too long")
 
+// ErrCannotRecord is wrapped by the error of a query when there is no schema, and the role may not create it.
+var ErrCannotRecord = errors.New("nothing can be recorded")
+
 var errNoAnswer = fmt.Errorf("no sign of life within %s", pingTimeout)
 
 // Reader runs the console's queries on one limiter. It has a small pool
@@ -129,14 +132,21 @@ func collect[T any](ctx context.Context, r *Reader, sql string, args pgx.NamedAr
 }
 
 // explainMissingTable treats a missing table as no error if there is no table of
-// events either. Otherwise an empty answer would hide the events that are there.
+// events either, and a recorder can make them. Otherwise an empty answer would hide the events that are there.
 func explainMissingTable(ctx context.Context, conn *pgxpool.Conn, err error) error {
 	const undefinedTable = "42P01"
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != undefinedTable {
 		return err
 	}
-	var hasEvents bool
-	lookErr := conn.QueryRow(ctx, `SELECT to_regclass('cnpj_ratelimit.throttle_events') IS NOT NULL`).Scan(&hasEvents)
+	var hasEvents, mayCreate bool
+	var role string
+	lookErr := conn.QueryRow(ctx, `SELECT to_regclass('cnpj_ratelimit.throttle_events') IS NOT NULL, current_user::text, coalesce(
+		has_schema_privilege(to_regnamespace('cnpj_ratelimit')::oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE'))`,
+	).Scan(&hasEvents, &role, &mayCreate)
+	if lookErr == nil && !hasEvents && !mayCreate {
+		return fmt.Errorf("%w, since the role %s may not create the schema cnpj_ratelimit or its tables; create that schema, and let the role own it",
+			ErrCannotRecord, role)
+	}
 	if lookErr != nil || !hasEvents {
 		return lookErr
 	}

@@ -18,11 +18,13 @@ type budget struct {
 	// samplePages is the size of a sample, in pages of the table. A table that is
 	// no larger is always read whole.
 	samplePages float64
+	// usageRows is the most rows of usage that are replayed, or searched for distinct users.
+	usageRows float64
 }
 
 var (
 	// A page holds about 45 events.
-	defaultBudget = budget{exactRows: 600_000, exactTime: 2 * time.Second, samplePages: 3000}
+	defaultBudget = budget{exactRows: 600_000, exactTime: 1500 * time.Millisecond, samplePages: 3000, usageRows: 300_000}
 	noBudget      = budget{samplePages: math.Inf(1)}
 )
 

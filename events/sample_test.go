@@ -19,7 +19,7 @@ func newLargeConsole(t *testing.T) console {
 		SELECT timestamptz '2026-03-01 00:00Z' + n * interval '25 seconds', 'burst', 'free', '/' || n, n % 2000, n % 500,
 			inet '10.0.0.0' + CASE WHEN n % 2 = 0 THEN 1 WHEN n % 4 = 1 THEN 2 ELSE n END
 		FROM generate_series(0, 19999) n`)
-	c.budget = budget{exactRows: 5000, exactTime: time.Minute, samplePages: 100}
+	c.budget = budget{exactRows: 5000, exactTime: time.Minute, samplePages: 100, usageRows: defaultBudget.usageRows}
 	return c
 }
 
@@ -52,7 +52,7 @@ func TestTooManyEventsAreSampled(t *testing.T) {
 	near(t, "hits of the timeline", hits, 20_000)
 
 	narrow := Filter{VisitorID: "2", Until: broad.Until}
-	equal(t, "few events", shown(c.Rank(t.Context(), narrow, ByAddress, 2)), "{[{10.0.0.1 40 0 4}] exact 0 0}")
+	equal(t, "few events", shown(c.Rank(t.Context(), narrow, ByAddress, 2)), "{[{10.0.0.1 40 0 4}] exact 0 0 []}")
 	buckets, err = c.Timeline(t.Context(), narrow, time.UTC)
 	must(t, err)
 	equal(t, "few events are estimated", buckets[0].Estimated, false)
@@ -63,7 +63,7 @@ func TestLevelValuesAreRankedWithABound(t *testing.T) {
 	c := newLargeConsole(t)
 	c.rig.db.topValuesPerDay = 50
 	c.summarize(t)
-	equal(t, "clear leaders", shown(c.Rank(t.Context(), Filter{}, ByAddress, 2)), "{[{10.0.0.1 10000 0 1000} {10.0.0.2 5000 0 500}] exact 0 0}")
+	equal(t, "clear leaders", shown(c.Rank(t.Context(), Filter{}, ByAddress, 2)), "{[{10.0.0.1 10000 0 1000} {10.0.0.2 5000 0 500}] exact 0 0 []}")
 
 	ranking, err := c.Rank(t.Context(), Filter{}, "visitor_id", 3)
 	must(t, err)

@@ -52,6 +52,9 @@ type Ranking struct {
 	UnlistedAtMost int64 `json:"unlisted_at_most,omitzero"`
 	// SampleShare is the share of the events that a Sampled ranking read, between 0 and 1.
 	SampleShare float64 `json:"sample_share,omitzero"`
+	// Mixed lists the keys whose hits may include those of other keys. A row that stands for
+	// several refusals keeps only the path and the visitor of the first.
+	Mixed []string `json:"mixed,omitempty"`
 }
 
 // rankedColumn is the SQL for one way to rank.
@@ -94,7 +97,7 @@ const (
 
 // Rank returns up to limit values, most hits first. by is [ByAddress], [ByNetwork], or
 // one of the columns ip, path, route, plan, user_id and visitor_id. NULL is not ranked.
-// Where an exact answer would take over 2 s, it gives an approximate one: see [Accuracy].
+// Where an exact answer would take over 1.5 s, it gives an approximate one: see [Accuracy].
 func (r *Reader) Rank(ctx context.Context, f Filter, by string, limit int) (Ranking, error) {
 	return r.rank(ctx, r.budget, f, by, limit)
 }
@@ -117,6 +120,9 @@ func (r *Reader) rank(ctx context.Context, b budget, f Filter, by string, limit 
 	ranking := Ranking{Items: []Ranked{}, Accuracy: Exact} // the answer while there is no schema
 	err := r.readBounded(ctx, b, func(s snapshot) error {
 		best, err := rank.best(s)
+		if err == nil && (by == "path" || by == "visitor_id") {
+			best.Mixed, err = rank.mixedKeys(s, best.Items)
+		}
 		if err == nil {
 			ranking = best
 		}
@@ -157,6 +163,25 @@ func (rank ranker) best(s snapshot) (Ranking, error) {
 	return rank.fromEvents(s, s.sample)
 }
 
+// mixedKeys returns the keys that have a shared row, or too many rows to rule one out.
+func (rank ranker) mixedKeys(s snapshot, top []Ranked) ([]string, error) {
+	const rowsToSearch = 30_000
+	rank.args["keys"], rank.args["rows_of_key"] = keysOf(top), rowsToSearch/max(len(top), 1)
+	// The filter is applied last, so that the search is bounded however few rows meet it.
+	return query(s, `SELECT key FROM unnest(@keys::text[]) wanted (key) WHERE (
+		SELECT count(*) = @rows_of_key OR bool_or(hits > 1 AND `+rank.where+`) FROM (
+			SELECT * FROM `+allEvents+` WHERE `+rank.column.hasKey+` AND `+inPeriod+` ORDER BY occurred_at LIMIT @rows_of_key
+		) events)`, rank.args, pgx.RowTo[string])
+}
+
+func keysOf(top []Ranked) []string {
+	keys := make([]string, len(top))
+	for i := range top {
+		keys[i] = top[i].Key
+	}
+	return keys
+}
+
 func (rank ranker) events(in sample, period string) string {
 	return in.table() + " WHERE " + rank.where + " AND " + period + " AND " + rank.column.name + " IS NOT NULL"
 }
@@ -183,11 +208,7 @@ func (rank ranker) fromEvents(s snapshot, in sample) (Ranking, error) {
 // countClients fills in Clients, from some events and any further hashes that a
 // UNION finds for wanted.key.
 func (rank ranker) countClients(s snapshot, top []Ranked, events, union string) error {
-	keys := make([]string, len(top))
-	for i := range top {
-		keys[i] = top[i].Key
-	}
-	rank.args["keys"] = keys
+	rank.args["keys"] = keysOf(top)
 	value, sqlType := rank.column.value, rank.column.sqlType
 	// The keys are cast to text[] first. Postgres would otherwise type them as inet[], and add a mask when they are read as text.
 	counts, err := query(s, `

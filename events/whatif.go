@@ -5,9 +5,6 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/postgres"
-	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/usagetable"
 )
 
 // Outcome is what another limit would have done to a plan's users.
@@ -21,24 +18,16 @@ type Outcome struct {
 	Exact bool `json:"exact"`
 }
 
-// Quota says which usage to replay, and over what period a limit counts it.
-type Quota struct {
-	// Layer is as in [Usage].
-	Layer string
-	// Monthly counts over calendar months, and not over days.
-	Monthly bool
-}
-
-// periods is a query for the quota's rows, in the order of period and user. A period goes by its first day.
+// periods is a query for the rows of the plan's users, on any plan. A period goes by its first day.
 func (q Quota) periods() string {
-	rows := usagetable.Of(q.Layer).Rows + ` usage WHERE ` + inDays
+	rows := q.rows() + ` AND user_id IN (SELECT user_id FROM members)`
 	if !q.Monthly {
-		return `SELECT *, false AS limit_unknown FROM ` + rows + ` ORDER BY day, user_id`
+		return `SELECT *, false AS limit_unknown FROM ` + rows
 	}
 	// daily_usage gives a monthly the limit -1, also where it refused.
-	return `SELECT day - (date_part('day', day)::int - 1) AS day, user_id, plan, quota_limit, shadow, bool_or(uneven) AS uneven,
+	return `SELECT ` + q.period() + ` AS day, user_id, plan, quota_limit, shadow, bool_or(uneven) AS uneven,
 			sum(admitted) AS admitted, sum(refused) AS refused, sum(spent) AS spent, sum(refunded) AS refunded, quota_limit < 0 AS limit_unknown
-		FROM ` + rows + ` GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2`
+		FROM ` + rows + ` GROUP BY 1, 2, 3, 4, 5`
 }
 
 // whatIf calls each period a day. Usage holds sums, so the order of requests is lost. The result for a
@@ -55,6 +44,8 @@ func (q Quota) whatIf() string {
 	return `
 WITH limits (tried, place) AS MATERIALIZED (
 	SELECT * FROM unnest(@limits::float8[]) WITH ORDINALITY
+), members AS MATERIALIZED (
+	SELECT user_id FROM ` + q.rows() + ` AND plan = @plan GROUP BY user_id
 ), days AS (
 	SELECT user_id,
 		sum(admitted::float8) FILTER (WHERE in_plan) AS admitted,
@@ -88,7 +79,7 @@ WITH limits (tried, place) AS MATERIALIZED (
 				ELSE refused_at IS NOT NULL AND tried <= refused_at AND refused_at <= admitted END) AS exact
 	FROM allowances GROUP BY user_id, place
 )
-SELECT (SELECT count(*) FROM (SELECT DISTINCT user_id FROM ` + usagetable.Of(q.Layer).Rows + ` usage WHERE ` + inDays + ` AND plan = @plan) seen),
+SELECT (SELECT count(*) FROM members),
 	count(*) FILTER (WHERE refused > 0), coalesce(sum(refused), 0)::bigint, coalesce(bool_and(exact), true)
 FROM limits LEFT JOIN users USING (place) GROUP BY place ORDER BY place`
 }
@@ -101,15 +92,14 @@ func (r *Reader) WhatIf(ctx context.Context, plan string, days Days, limits ...i
 
 // WhatIfIn is [Reader.WhatIf] for any quota. For a monthly one, it replays the whole of each month that the days touch.
 func (r *Reader) WhatIfIn(ctx context.Context, q Quota, plan string, days Days, limits ...int64) ([]Outcome, error) {
-	if q.Monthly {
-		days = days.wholeMonths()
-	}
-	args := days.args()
-	args["layer"] = postgres.Storable(q.Layer)
-	args["plan"], args["limits"] = postgres.Storable(plan), limits
+	args := q.args(plan, days)
+	args["limits"] = limits
 	outcomes, err := collect(ctx, r, q.whatIf(), args, pgx.RowToStructByPos[Outcome])
 	if err == nil && len(outcomes) == 0 { // there is no schema yet
 		outcomes = slices.Repeat([]Outcome{{Exact: true}}, len(limits))
+	}
+	for i, o := range outcomes {
+		outcomes[i] = Outcome{q.scale(o.Users), q.scale(o.UsersRefused), q.scale(o.RequestsRefused), o.Exact && q.OneUserIn <= 1}
 	}
 	return outcomes, err
 }

@@ -1,5 +1,5 @@
 // Command console times the console's pages and API, through Caddy, on a
-// Postgres full of events. bench/README.md explains the method.
+// Postgres full of events and usage. bench/README.md explains the method.
 package main
 
 import (
@@ -19,9 +19,10 @@ import (
 
 var (
 	events   = flag.Int("events", 10_000_000, "events to seed")
-	users    = flag.Int("users", 20_000, "users with daily usage on every day")
+	users    = flag.Int("users", 100_000, "users with usage on every day, in each table")
 	days     = flag.Int("days", 30, "days that the events are spread over")
 	rounds   = flag.Int("rounds", 3, "requests for each route")
+	only     = flag.String("only", "", "time only the routes that match this regular expression")
 	database = flag.String("postgres", "", "URL of a scratch database, which is seeded once and kept (default: a temporary one)")
 )
 
@@ -30,6 +31,13 @@ const caddyfile = `http://:%d {
 	cnpj_ratelimit {
 		burst
 		daily
+		layer credits {
+			match path /v1/*
+			key user
+			period month
+			limit 6000
+			limit pro 100000
+		}
 		jwt {
 			secret a-secret-that-no-request-of-the-benchmark-uses
 		}
@@ -55,7 +63,14 @@ var routes = []string{
 	"/?ip=203.0.113.7&",
 	"/?layer=auth&path=/api/cnpj/&", // each is common, and no event has both
 	"/events?layer=burst&shadow=false&",
+	"/?layer=credits&",
 	"/plans?",
+	"/plans?plan=pro&",
+	"/plans?layer=credits&",
+	"/plans?layer=credits&plan=pro&",
+	"/usage?",
+	"/usage?layer=credits&",
+	"/usage?layer=credits&user_id=4242&",
 	"/api/events?",
 	"/api/events?ip=203.0.113.7&",
 	"/api/events?ip=10.9.0.0/24&",
@@ -76,18 +91,31 @@ var routes = []string{
 	"/api/top?by=visitor_id&",
 	"/api/top?by=path&ip=203.0.113.7&",
 	"/api/usage?",
+	"/api/usage?layer=credits&order=spent&",
+	"/api/usage?layer=credits&by=day&",
+	"/api/usage.csv?",
+	"/api/usage.csv?layer=credits&",
 	"/api/what-if?plan=free&limit=150&",
+	"/api/what-if?layer=credits&plan=free&limit=5000&",
 }
 
 // inexact finds where a page or the API says that it gave a sample, a bound or part of a search.
-var inexact = regexp.MustCompile(`a sample|not listed may have|ran out of time|"accuracy": ?"(sampled|bounded)"|"items": ?\[\],\s*"next": ?"`)
+var inexact = regexp.MustCompile(`a sample|sample_share|not listed may have|ran out of time|"accuracy": ?"(sampled|bounded)"|"items": ?\[\],\s*"next": ?"`)
 
 func main() {
 	flag.Parse()
+	wanted, err := regexp.Compile(*only)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "-only:", err)
+		os.Exit(2)
+	}
 	os.Exit(testbed.Run(func(t testbed.T) {
 		console := start(t)
 		fmt.Println("| Route | 24 hours, s | 30 days, s |\n| --- | --- | --- |")
 		for _, route := range routes {
+			if !wanted.MatchString(route) {
+				continue
+			}
 			fmt.Printf("| `%s` | %s | %s |\n", route[:len(route)-1], median(console, route+"since=24h"), median(console, route+"since=720h"))
 		}
 	}))
@@ -106,7 +134,7 @@ func start(t testbed.T) testbed.Client {
 	port, caddy := testbed.FreePort(t), testbed.NewCaddy(t)
 	config := caddy.WriteFile("Caddyfile", fmt.Sprintf(caddyfile, port, *database, token))
 	caddy.Start(config)
-	testbed.Eventually(t, "the schema", func() bool { return isTrue(t, db, "to_regclass('cnpj_ratelimit.changed_days') IS NOT NULL") })
+	testbed.Eventually(t, "the schema", func() bool { return isTrue(t, db, "to_regclass('cnpj_ratelimit.quota_usage') IS NOT NULL") })
 	seed(t, db)
 
 	must(t, caddy.Reload(config)) // so that summarizing starts now and not at its next scheduled time

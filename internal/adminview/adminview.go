@@ -46,6 +46,7 @@ func (v view) Setup() admin.Setup {
 		Layers:       limiter.ReservedLayerNames(),
 		Plans:        appendNew([]string{v.l.Settings.Subject.Plans.Default}, v.l.Plans()...),
 		DailyLimits:  map[string]int64{},
+		OnError:      v.l.Settings.Redis.OnError,
 		LimitsDiffer: len(v.l.OnePerRule()) > len(v.l.OnePerCounter()),
 	}
 	var daily *limiter.HandlerLayer // an enforced one, if there is any

@@ -48,6 +48,16 @@ func Of(layer string) *Table {
 	return Quota
 }
 
+// SampledRows is [Table.Rows] on a percentage of the table's pages, picked at random.
+func (t *Table) SampledRows(percent string) string {
+	return strings.Replace(t.Rows, " WHERE", " TABLESAMPLE SYSTEM ("+percent+") REPEATABLE (0) WHERE", 1)
+}
+
+// Pages is an expression for the table's size, which is at least 1.
+func (t *Table) Pages() string {
+	return `greatest(1, pg_relation_size('cnpj_ratelimit.` + t.name + `') / current_setting('block_size')::float8)`
+}
+
 // Days is a query for the days from @first to @last on which the table may have rows. The
 // day comes before the user in the index, so a user is searched for once in each.
 func (t *Table) Days() string {
