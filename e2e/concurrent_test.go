@@ -22,7 +22,7 @@ func TestPlacesAreFreeAfterAStopOrACrash(t *testing.T) {
 					<-r.Context().Done()
 				}
 			})
-			layer := caddyfileUnder(t, "layers.md", "Requests at once", "limit 10", "limit 1")
+			layer := caddyfileUnder(t, "limits.md", "Requests at once", "limit 10", "limit 1")
 			s := newStack(t).withRedis().setenv("UPSTREAM", app)
 			s.run(strings.Replace(site(onRedis, layer, toApp), "{", "{\ngrace_period 1s", 1))
 			other := s.sibling().serve(onRedis, layer)

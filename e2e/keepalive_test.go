@@ -89,7 +89,7 @@ func TestEveryPublishedProxyClosesIdleConnectionsFirst(t *testing.T) {
 				keepAlive, _ := transport["keep_alive"].(map[string]any)
 				idle, _ := keepAlive["idle_timeout"].(float64)
 				if idle == 0 || time.Duration(idle) >= appIdleTimeout {
-					t.Errorf("the proxy to %v needs `transport http { keepalive 2s }`, as docs/operations.md explains", proxy["upstreams"])
+					t.Errorf("the proxy to %v needs `transport http { keepalive 2s }`, as docs/deploying.md explains", proxy["upstreams"])
 				}
 			}
 		})

@@ -23,7 +23,7 @@ func caddyfileUnder(t *testing.T, page, heading string, edits ...string) string 
 
 func TestRecipeFailedLogins(t *testing.T) {
 	t.Parallel()
-	s := newStack(t).run(site(caddyfileUnder(t, "layers.md", "Failed logins"), "reverse_proxy "+startPasswordApp(t)))
+	s := newStack(t).run(site(caddyfileUnder(t, "limits.md", "Failed logins"), "reverse_proxy "+startPasswordApp(t)))
 
 	guess := func(times int) {
 		for range times {

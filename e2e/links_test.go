@@ -40,7 +40,7 @@ func anchors(page string) (all []string) {
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	checked := 0
-	for _, page := range slices.Concat(glob(t, "../*.md"), glob(t, "../docs/*.md"), glob(t, "../examples/*/*.md"), glob(t, "../bench/*.md")) {
+	for _, page := range slices.Concat(glob(t, "../*.md"), glob(t, "../*/*.md"), glob(t, "../examples/*/*.md")) {
 		for _, match := range markdownLink.FindAllStringSubmatch(prose(t, page), -1) {
 			link, err := url.Parse(match[1])
 			must(t, err)
@@ -79,14 +79,14 @@ func TestTheReadmesListEveryPage(t *testing.T) {
 
 func TestArchitectureNamesEveryPackageAndRootFile(t *testing.T) {
 	t.Parallel()
-	page := readFile(t, "../docs/architecture.md")
+	page := readFile(t, "../ARCHITECTURE.md")
 	for _, path := range slices.Concat(glob(t, "../*.go"), glob(t, "../*/*.go"), glob(t, "../internal/*/*.go")) {
 		name := filepath.Base(path)
 		if folder := filepath.Dir(path); folder != ".." {
 			name = filepath.Base(folder) + "/"
 		}
 		if !strings.HasSuffix(name, "_test.go") && !strings.Contains(page, name+"`") {
-			t.Fatalf("docs/architecture.md lacks %s", name)
+			t.Fatalf("ARCHITECTURE.md lacks %s", name)
 		}
 	}
 }
