@@ -70,7 +70,7 @@ func (r *request) health() healthReport {
 	diagnosis := r.live.Diagnose()
 	report.Warnings, report.Handlers = r.live.Warnings(), diagnosis.Handlers
 	report.DataLost, report.OK = diagnosis.DataLost, report.OK && !diagnosis.DataLost
-	report.OnError, report.MayRestore = diagnosis.OnError, diagnosis.DataLost && !r.operator.readOnly
+	report.OnError, report.MayRestore = r.setup.OnError, diagnosis.DataLost && !r.operator.readOnly
 	if diagnosis.HasLookups {
 		report.Lookups = new(Server{"postgres", diagnosis.LookupFault}.report())
 		report.OK = report.OK && report.Lookups.OK

@@ -67,6 +67,17 @@ func TestOnErrorDenySparesThoseWhomNoLayerCounts(t *testing.T) {
 	r.shows("/health", "on_error deny", "503")
 }
 
+func TestHealthSaysThatTheRoleMayNotCreateTheSchema(t *testing.T) {
+	t.Parallel()
+	pg := testbed.StartPostgres(t)
+	pg.Exec("CREATE ROLE app LOGIN")
+	r := newRig(t).serve(site.JWT, daily, "cnpj_ratelimit postgres postgres://app@"+pg.Addr+"/postgres")
+	r.awaitPage("/health", "may not create")
+	equal(t, "ok", r.health().OK, false)
+	r.shows("/user?id=1", "may not create")
+	r.lacks("/user?id=1", "None.", "Nothing is known", "does not answer")
+}
+
 func TestHealthRestoresOrDismissesLostData(t *testing.T) {
 	t.Parallel()
 	r := newRig(t).withRedis().withPostgres().serve(site.JWT, block("monthly", "limit free 2")).ready()
@@ -79,6 +90,7 @@ func TestHealthRestoresOrDismissesLostData(t *testing.T) {
 		must(t, r.redis.Client.FlushAll(t.Context()).Err())
 		billing.CheckForLoss(t.Context(), l)
 		r.shows("/health", "it has lost its data")
+		r.shows("/user?id=1", "these counts may be too low")
 	}
 
 	lose()
@@ -91,4 +103,5 @@ func TestHealthRestoresOrDismissesLostData(t *testing.T) {
 	contains(t, "a page that is out of date", r.press(action, restore), "nothing was changed")
 	equal(t, "after dismissing", fmt.Sprint(r.health().OK, " ", r.live("users/1")), "true free:")
 	r.lacks("/health", "lost")
+	r.lacks("/user?id=1", "may be too low")
 }

@@ -20,6 +20,8 @@ type billingView struct {
 	Reference string
 	// Action is the form's address.
 	Action string
+	// DataLost says that the counts may be too low.
+	DataLost bool
 
 	fault error
 }
@@ -30,16 +32,16 @@ type periodRow struct {
 	// Counter is nil where the user is unlimited, or has no single count.
 	Counter   *live.Counter
 	Unlimited bool
-	// Recorded is what a bill would be made of, and Export leads to it. Both need Postgres.
-	Recorded int64
-	Export   string
+	// Recorded is what a bill would be made of, and Export and ByDay lead to it. All need Postgres.
+	Recorded      int64
+	Export, ByDay string
 }
 
 // Left is what can still be spent.
 func (p periodRow) Left() int64 { return max(p.Counter.Limit-p.Counter.Used, 0) }
 
 func (r *request) billingOf(c client, s standing) billingView {
-	v := billingView{Reference: "console-" + rand.Text()[:12], fault: s.historyFault}
+	v := billingView{Reference: "console-" + rand.Text()[:12], DataLost: s.DataLost, fault: s.historyFault}
 	v.Action = link{}.To("top-up", "id", c.User, "ip", c.address())
 	ctx, cancel := context.WithTimeout(r.Context(), optionalQueryTimeout)
 	defer cancel()
@@ -55,7 +57,8 @@ func (r *request) billingOf(c client, s standing) billingView {
 		row.Unlimited = period.OneCounter && len(counters) == 0 && s.Fault == nil && !period.Start.IsZero()
 		if r.limiter.History() != nil && v.fault == nil && !period.Start.IsZero() {
 			if row.Recorded, v.fault = r.recordedIn(ctx, c, period); v.fault == nil {
-				row.Export = c.filters().To("api/usage.csv", "layer", period.Layer, "since", period.Start.Format(time.DateOnly))
+				records := c.filters().With("layer", period.Layer, "since", period.Start.Format(time.DateOnly))
+				row.Export, row.ByDay = records.To("api/usage.csv"), records.To("usage")
 			}
 		}
 		if r.live.Overrides() != nil && !row.Unlimited {

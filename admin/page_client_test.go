@@ -53,14 +53,6 @@ func (r *rig) pressTwice(page, label string) string {
 	return first
 }
 
-func (r *rig) lacks(page string, parts ...string) {
-	r.t.Helper()
-	body := r.get(page).Body.String()
-	for _, part := range parts {
-		equal(r.t, page+" has "+part, strings.Contains(body, part), false)
-	}
-}
-
 // withOverrides is a site whose tables exist.
 func withOverrides(t *testing.T, lines ...string) *rig {
 	return newRig(t).withPostgres().serve(append(lines, site.JWT)...).ready()
@@ -201,15 +193,16 @@ func TestAUsersPageShowsTheirPeriodAndTakesTopUps(t *testing.T) {
 	r.shows(page, start.Format("2 Jan 2006 to ")+start.AddDate(0, 1, -1).Format("2 Jan 2006")+" (Asia/Tokyo)", "<b>10 units</b>", "add a top-up below")
 	r.awaitPage(page, `"recorded">10 units`)
 	r.shows("/"+r.find(regexp.MustCompile(`href="(api/usage.csv[^"]*)`), r.get(page)), "\n1,free,2,1,10,0")
+	r.shows("/"+r.find(regexp.MustCompile(`href="([^"]*)" aria-label="credits by day"`), r.get(page)), "<b>10</b>")
 	r.awaitPage("/user?id=3", `"recorded">20 units`)
-	r.lacks("/user?id=3", "Add a top-up")
+	r.lacks("/user?id=3", `id="top-up"`)
 
 	const typed = "&layer=credits&extra=5&note=Sorry"
-	action, fields := r.button(page, "Add a top-up")
+	action, fields := r.button(page, "Top up")
 	contains(t, "the notice", r.press(action, fields+typed), "Added the top-up of 5 in credits for the user 1, until ")
 	equal(t, "again", r.press(action, fields+typed), "That top-up had already been added, so nothing was changed.")
 	contains(t, "the same form with more", r.press(action, fields+"&layer=credits&extra=6"), "nothing was added")
-	action, fields = r.button(page, "Add a top-up")
+	action, fields = r.button(page, "Top up")
 	contains(t, "a bad amount", r.press(action, fields+"&layer=credits&extra=-5"), "write a whole number")
 	contains(t, "a second top-up", r.press(action, fields+typed), "Added the top-up of 5")
 	r.shows(page, "Served", `"top-ups">+10<`, `"left">10<`)
@@ -228,7 +221,7 @@ func TestAUsersPageShowsRequestsInProgress(t *testing.T) {
 	var stream sync.WaitGroup
 	stream.Go(func() { user.Get("/stream") })
 	<-arrived
-	r.shows("/user?id=1", "Refused by streams until one of 1 request in progress ends.", "<small>1 request in progress", "No reset ends")
+	r.shows("/user?id=1", "Refused by streams until a place is free: it allows 1 request at once.", "<small>1 request in progress", "No reset ends")
 	r.lacks("/user?id=1", `value="lift"`)
 	close(done)
 	stream.Wait()

@@ -161,7 +161,7 @@ func (r *request) reason(c client, s live.Standing, counter live.Counter) string
 	case counter.TooLow:
 		return text + " for as long as the limit is " + count(counter.Limit)
 	case counter.Concurrent:
-		return text + " until one of " + plural(counter.Used, "request") + " in progress ends"
+		return text + " until a place is free: it allows " + plural(counter.Limit, "request") + " at once"
 	case !counter.Refused:
 		text += fmt.Sprintf(" for requests that cost %s or more, since %s of %s are left,",
 			count(counter.RefusedCost), count(max(counter.Limit-counter.Used, 0)), count(counter.Limit))

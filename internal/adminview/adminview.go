@@ -107,7 +107,7 @@ func (v view) Diagnose() (diagnosis live.Diagnosis) {
 	if v.l.DataLost.Load() { // another instance may just have restored it
 		billing.CheckForLoss(context.Background(), v.l)
 	}
-	diagnosis.DataLost, diagnosis.OnError = v.l.DataLost.Load(), v.l.Settings.Redis.OnError
+	diagnosis.DataLost = v.l.DataLost.Load()
 	if opts := v.l.Settings.Subject; opts.Plans.Query != "" || opts.APIKey != nil && opts.APIKey.Query != "" {
 		diagnosis.HasLookups, diagnosis.LookupFault = true, v.l.Resolver.CheckDatabase()
 	}

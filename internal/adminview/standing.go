@@ -15,7 +15,7 @@ import (
 )
 
 func (v view) newStanding() live.Standing {
-	return live.Standing{Fault: v.l.Store.Fault(), OnError: v.l.Settings.Redis.OnError}
+	return live.Standing{Fault: v.l.Store.Fault(), OnError: v.l.Settings.Redis.OnError, DataLost: v.l.DataLost.Load()}
 }
 
 // Standing gathers all that a client's next request could meet.

@@ -67,8 +67,6 @@ type Diagnosis struct {
 	LookupFault error
 	// DataLost says that Redis has lost its data, and that nobody has restored it or dismissed that.
 	DataLost bool
-	// OnError says what happens to requests while Redis is out.
-	OnError string
 }
 
 // HandlerActivity counts a handler's requests since the configuration was loaded.

@@ -47,6 +47,8 @@ type Standing struct {
 	Known bool
 	// Periods has a user's current period in each quota that counts users.
 	Periods []Period
+	// DataLost says that Redis has lost its data, and nobody has restored it or dismissed that.
+	DataLost bool
 
 	// Fault says why the store is out. OnError then applies, and with "local"
 	// Counters has the counts of this instance.
