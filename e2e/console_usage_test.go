@@ -74,6 +74,22 @@ func TestDashboardOfASeller(t *testing.T) {
 	d.shows("main", "exports for starter: 5 a day", "Nobody on this plan")
 }
 
+func TestDashboardOfTheMeteredExample(t *testing.T) {
+	t.Parallel()
+	s := newStack(t).serveMeteredAPI()
+	exactly(t, 20, s.client().With("X-API-Key", "free-key"), "/v1/search", "credits")
+	s.awaitEvents(1)
+	testbed.Eventually(t, "the usage", func() bool { return s.scalar("SELECT sum(refused) FROM cnpj_ratelimit.quota_usage") == "1" })
+
+	d := s.dashboard()
+	for page, text := range map[string]string{"": "100 a month", "usage": "100%", "plans": "Typical month"} {
+		d.open(page)
+		d.shows("main", text)
+		lacks(t, d.Text("main"), "daily")
+		d.fits("metered-" + page)
+	}
+}
+
 func TestDashboardOfOneLayerWithoutPostgres(t *testing.T) {
 	t.Parallel()
 	d := newStack(t).serve(lockedAccounts, withConsole).dashboard()

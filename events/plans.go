@@ -13,7 +13,7 @@ import (
 // the date that it has in its own zone. A zero one leaves that end open.
 type Days struct{ First, Last time.Time }
 
-const inDays = "limiter = @limiter AND day BETWEEN @first::date AND @last::date"
+const inDays = "day BETWEEN @first::date AND @last::date"
 
 func (d Days) args() pgx.NamedArgs {
 	args := pgx.NamedArgs{}
@@ -93,7 +93,7 @@ func (r *Reader) PlansIn(ctx context.Context, q Quota, f Filter, zone *time.Loca
 				SELECT DISTINCT ON (user_id) plan, enforced FROM (
 					SELECT plan, user_id, NOT shadow AS enforced, max(occurred_at) AS seen_at, 0 AS quota_limit FROM `+in.table()+`
 					WHERE `+refused+` AND `+inPeriod+` AND user_id IS NOT NULL GROUP BY 1, 2, 3
-					UNION ALL (SELECT plan, user_id, NULL, day::timestamptz, quota_limit FROM `+q.rows()+` AND `+active+newest+`)
+					UNION ALL (SELECT plan, user_id, NULL, day::timestamptz AS seen_at, quota_limit FROM `+q.rows()+` AND `+active+newest+`)
 				) seen ORDER BY user_id, enforced DESC NULLS LAST, seen_at DESC, nullif(quota_limit, -1) DESC, plan
 			) users GROUP BY plan ORDER BY 2 DESC, 3 DESC, 4 DESC, plan`, args, pgx.RowToStructByPos[PlanUsers])
 		return err

@@ -165,13 +165,14 @@ func (rank ranker) best(s snapshot) (Ranking, error) {
 
 // mixedKeys returns the keys that have a shared row, or too many rows to rule one out.
 func (rank ranker) mixedKeys(s snapshot, top []Ranked) ([]string, error) {
-	const rowsToSearch = 30_000
+	const rowsToSearch = 12_000
 	rank.args["keys"], rank.args["rows_of_key"] = keysOf(top), rowsToSearch/max(len(top), 1)
 	// The filter is applied last, so that the search is bounded however few rows meet it.
-	return query(s, `SELECT key FROM unnest(@keys::text[]) wanted (key) WHERE (
-		SELECT count(*) = @rows_of_key OR bool_or(hits > 1 AND `+rank.where+`) FROM (
-			SELECT * FROM `+allEvents+` WHERE `+rank.column.hasKey+` AND `+inPeriod+` ORDER BY occurred_at LIMIT @rows_of_key
-		) events)`, rank.args, pgx.RowTo[string])
+	return query(s, `SELECT key FROM unnest(@keys::text[]) wanted (key) WHERE EXISTS (
+		SELECT FROM (
+			SELECT *, row_number() OVER (ORDER BY occurred_at) AS place FROM `+allEvents+`
+			WHERE `+rank.column.hasKey+` AND `+inPeriod+` ORDER BY occurred_at LIMIT @rows_of_key
+		) events WHERE place = @rows_of_key OR hits > 1 AND `+rank.where+`)`, rank.args, pgx.RowTo[string])
 }
 
 func keysOf(top []Ranked) []string {

@@ -103,6 +103,10 @@ func TestARankingNamesTheKeysOfSharedRows(t *testing.T) {
 		ranking, err := c.Rank(t.Context(), Filter{}, by, 5)
 		equal(t, by, shown(ranking.Mixed, err), want)
 	}
+
+	c.pg.Exec(`INSERT INTO cnpj_ratelimit.throttle_events (layer, plan, path) SELECT 'auth', 'anon', '/busy' FROM generate_series(1, 12001)`)
+	ranking, err := c.Rank(t.Context(), Filter{Layer: "auth"}, "path", 5)
+	equal(t, "too many rows to search", shown(ranking.Mixed, err), "[/busy]")
 }
 
 func TestASchemaThatCannotBeMadeIsNoEmptyAnswer(t *testing.T) {
@@ -122,4 +126,17 @@ func TestASchemaThatCannotBeMadeIsNoEmptyAnswer(t *testing.T) {
 		_, _, err := reader.Events(t.Context(), Filter{}, "", 1)
 		equal(t, fmt.Sprint(step.sql, ": ", err), errors.Is(err, ErrCannotRecord), step.denied)
 	}
+}
+
+// The planner takes such a quota to have one row, and a plan that relies on that outlasts the query's timeout.
+func TestWhatIfOnAQuotaThatIsNewerThanTheStatistics(t *testing.T) {
+	t.Parallel()
+	c := newConsole(t)
+	const insert = `INSERT INTO cnpj_ratelimit.quota_usage (layer, day, user_id, plan, quota_limit, admitted, spent)
+		SELECT $1, '2026-03-01', id, 'gold', 10, 3, 3 FROM generate_series(1, 40000) id`
+	c.pg.Exec("ALTER TABLE cnpj_ratelimit.quota_usage SET (autovacuum_enabled = off)")
+	c.pg.Exec(insert, "old")
+	c.pg.Exec("ANALYZE cnpj_ratelimit.quota_usage")
+	c.pg.Exec(insert, "new")
+	equal(t, "outcome", shown(c.WhatIfIn(t.Context(), Quota{Layer: "new"}, "gold", Days{}, 2)), "[{40000 40000 40000 true}]")
 }

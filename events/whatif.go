@@ -20,7 +20,8 @@ type Outcome struct {
 
 // periods is a query for the rows of the plan's users, on any plan. A period goes by its first day.
 func (q Quota) periods() string {
-	rows := q.rows() + ` AND user_id IN (SELECT user_id FROM members)`
+	// IS TRUE makes it a lookup in a hash. As a join, it would be a loop over all pairs for a quota that is too new to be in the statistics.
+	rows := `recorded WHERE (user_id IN (SELECT user_id FROM members)) IS TRUE`
 	if !q.Monthly {
 		return `SELECT *, false AS limit_unknown FROM ` + rows
 	}
@@ -41,11 +42,17 @@ func (q Quota) periods() string {
 // that a refused client would have sent no further requests, and that a change
 // of plan was from the lower limit to the higher.
 func (q Quota) whatIf() string {
+	kept := "NOT MATERIALIZED"
+	if q.OneUserIn > 4 { // a small sample is quicker to keep than to find twice
+		kept = "MATERIALIZED"
+	}
 	return `
 WITH limits (tried, place) AS MATERIALIZED (
 	SELECT * FROM unnest(@limits::float8[]) WITH ORDINALITY
+), recorded AS ` + kept + ` (
+	SELECT * FROM ` + q.rows() + `
 ), members AS MATERIALIZED (
-	SELECT user_id FROM ` + q.rows() + ` AND plan = @plan GROUP BY user_id
+	SELECT user_id FROM recorded WHERE plan = @plan GROUP BY user_id
 ), days AS (
 	SELECT user_id,
 		sum(admitted::float8) FILTER (WHERE in_plan) AS admitted,
