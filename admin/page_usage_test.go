@@ -16,8 +16,8 @@ var (
 	soldByUnit = block("layer credits", "match path /v1/*", "key user", "period month", "limit 0", "limit starter 10", "limit growth 500", "cost 3")
 )
 
-// neverSays checks that a page has none of these words, however they are capitalised.
-func (r *rig) neverSays(target string, words ...string) {
+// lacks checks that a page has none of these words, however they are capitalised.
+func (r *rig) lacks(target string, words ...string) {
 	r.t.Helper()
 	page := strings.ToLower(styleSheet.ReplaceAllString(r.get(target).Body.String(), ""))
 	for _, word := range words {
@@ -54,7 +54,7 @@ func TestPagesFollowTheConfiguration(t *testing.T) {
 			equal(t, "bia is near it", strings.Contains(near, "bia"), false)
 			r.shows("/usage?user_id=bia", "<b>3</b>")
 			for _, page := range []string{"/", "/events", "/plans", "/usage"} {
-				r.neverSays(page, "daily", "free", `"pro"`, ">pro<", "10 a day")
+				r.lacks(page, "daily", "free", `"pro"`, ">pro<", "10 a day")
 			}
 		})
 	}
@@ -65,7 +65,7 @@ func TestAQuotaByAddressClaimsNoUsersLimit(t *testing.T) {
 	r := withUsage(t).serve(site.JWT, block("layer tokens", "match path /v1/*", "key ip", "period day", "limit 10"))
 	r.postgres.Exec("UPDATE cnpj_ratelimit.quota_usage SET day = current_date - 2 WHERE day = '2026-01-01'")
 	r.shows("/usage", "does not count by the user alone", "Who spent most")
-	r.neverSays("/usage", "Near their limit")
+	r.lacks("/usage", "Near their limit")
 	r.shows("/plans", "does not count by the user alone", "≈ 0")
 	contains(t, "what-if", r.answer("/api/what-if?plan=free&limit=15"), `"exact":false`)
 }
@@ -74,7 +74,7 @@ func TestALimiterWithNoQuotaSpeaksOfNone(t *testing.T) {
 	t.Parallel()
 	r := withHistory(t).serve(logins)
 	r.postgres.Exec("DELETE FROM cnpj_ratelimit.throttle_events WHERE layer = 'daily'")
-	r.neverSays("/?since=7d", "quota", "daily", "monthly", `href="plans`, `href="usage`)
+	r.lacks("/?since=7d", "quota", "daily", "monthly", `href="plans`, `href="usage`)
 	r.shows("/plans", "has no quota")
 	r.shows("/usage", "has no quota")
 }
@@ -107,7 +107,7 @@ func TestAPathOfASharedRowIsMarked(t *testing.T) {
 	t.Parallel()
 	r := withHistory(t)
 	r.shows("/?layer=daily", "may include others", "≈ 5")
-	r.neverSays("/?layer=auth", "may include other")
+	r.lacks("/?layer=auth", "may include other")
 }
 
 func TestAnOutageOfRedisSaysWhatOnErrorDoes(t *testing.T) {
@@ -118,7 +118,7 @@ func TestAnOutageOfRedisSaysWhatOnErrorDoes(t *testing.T) {
 	r.postgres.Kill()
 	r.visitor().Passes(lookup, 11)
 	r.awaitText("/", "on_error allow</code>, requests are served uncounted")
-	r.neverSays("/", "still enforced")
+	r.lacks("/", "still enforced")
 }
 
 func TestARoleThatMayNotCreateTheSchemaIsNoQuietDay(t *testing.T) {
@@ -128,7 +128,7 @@ func TestARoleThatMayNotCreateTheSchemaIsNoQuietDay(t *testing.T) {
 	r := newRig(t).serve(site.JWT, daily, "cnpj_ratelimit postgres postgres://app@"+pg.Addr+"/postgres")
 	for _, page := range []string{"/", "/events", "/plans", "/usage"} {
 		r.shows(page, "Nothing can be recorded, since the role app may not create")
-		r.neverSays(page, "Nobody", "does not answer")
+		r.lacks(page, "Nobody", "does not answer")
 	}
 	r.shows("/api/usage", `{"error":"nothing can be recorded`)
 }
