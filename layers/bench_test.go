@@ -14,8 +14,19 @@ import (
 
 // BenchmarkManyUsers reports the CPU that Redis spends on a request with a cached plan, burst and daily.
 func BenchmarkManyUsers(b *testing.B) {
-	server := testbed.StartRedis(b, "--appendonly", "no")
-	store, err := NewRedis(RedisOptions{URL: server.URL, Timeout: 20 * time.Second, Log: zap.NewNop()})
+	server, cluster := testbed.StartRedis(b, "--appendonly", "no"), testbed.StartRedisCluster(b, "--appendonly", "no")
+	b.Run("single", func(b *testing.B) { benchmarkManyUsers(b, server.URL, server) })
+	b.Run("cluster", func(b *testing.B) { benchmarkManyUsers(b, cluster.URL, cluster.Nodes...) })
+}
+
+func benchmarkManyUsers(b *testing.B, url string, servers ...*testbed.Redis) {
+	redisCPU := func() (total time.Duration) {
+		for _, server := range servers {
+			total += server.CPU()
+		}
+		return total
+	}
+	store, err := NewRedis(RedisOptions{URL: url, Timeout: 20 * time.Second, Log: zap.NewNop()})
 	must(b, err)
 	defer store.Close()
 	rules := articleRules()
@@ -24,7 +35,7 @@ func BenchmarkManyUsers(b *testing.B) {
 	matches := policy.Match(decoded(lookup))
 
 	var sent atomic.Int64
-	before := server.CPU()
+	before := redisCPU()
 	b.SetParallelism(16)
 	b.ReportAllocs()
 	b.ResetTimer()
@@ -37,5 +48,5 @@ func BenchmarkManyUsers(b *testing.B) {
 			}
 		}
 	})
-	b.ReportMetric(float64(server.CPU()-before)/float64(b.N), "redis-ns/op")
+	b.ReportMetric(float64(redisCPU()-before)/float64(b.N), "redis-ns/op")
 }

@@ -158,3 +158,46 @@ func TestDuplicatesFareAsIfOneAfterAnother(t *testing.T) {
 		}
 	})
 }
+
+// So it serves their adjustments, each of which is told the count after them all.
+func TestDuplicateAdjustmentsLeaveWhatSingleOnesWould(t *testing.T) {
+	server := testbed.StartRedis(t)
+	rapid.Check(t, func(t *rapid.T) {
+		must(t, server.Client.FlushAll(ctx).Err())
+		policy, memory := drawRules(t).policy(), newMemory()
+		req := Request{Matches: policy.Match(decoded(search)), User: free.user, IP: free.ip, Plan: free.plan}
+		inRedis, inMemory := keyspace{}.checks(noon, req), keyspace{}.checks(noon, req)
+		if len(inRedis) == 0 {
+			return // the store sends no such transaction
+		}
+		adjusting := func(checks []check, amount int64) []transaction {
+			checks = slices.Clone(checks)
+			for i := range checks {
+				checks[i].amount = amount
+			}
+			return []transaction{{checks: checks}}
+		}
+		for _, amount := range append([]int64{2}, rapid.SliceOfN(rapid.SampledFrom([]int64{-3, -1, 1, 2}), 4, 4).Draw(t, "amounts")...) {
+			batch := make([]*call, rapid.IntRange(1, 6).Draw(t, "requests"))
+			var want []transaction
+			for i := range batch {
+				batch[i], want = &call{action: actAdjust, transactions: adjusting(inRedis, amount)}, adjusting(inMemory, amount)
+				must(t, memory.run(noon, actAdjust, want))
+			}
+			roundTrip(ctx, server.Client, silence.Limit{Duration: time.Minute}, batch)
+
+			for i, c := range batch {
+				must(t, c.err)
+				if !slices.EqualFunc(c.transactions[0].checks, want[0].checks, func(a, b check) bool { return a.used == b.used }) {
+					t.Fatalf("request %d got %+v, want %+v", i, c.transactions[0].checks, want[0].checks)
+				}
+			}
+			if len(batch[0].duplicates) != len(batch)-1 {
+				t.Fatalf("%d of %d adjustments went as duplicates", len(batch[0].duplicates), len(batch))
+			}
+			if amount > 0 { // the next one gives back from this charge
+				inRedis, inMemory = batch[0].transactions[0].checks, want[0].checks
+			}
+		}
+	})
+}

@@ -12,7 +12,8 @@
 -- A check, c, has its shape's numbers (see read_shape) and its keys: counter, lock and
 -- strikes. An action fills in used, left and lock_left. Times are in milliseconds.
 
-local DECIDE, READ, ADJUST, RESET, RAISE = 0, 1, 2, 3, 4
+local DECIDE, ADJUST, RESET, RAISE = 0, 2, 3, 4 -- action 1 only reads
+local PLAIN, CALENDAR = 0, 1 -- kind 2 is sliding
 local LARGEST = 4e15
 local STRIKE_MEMORY = 10 * 60 * 1000
 local call, find, format, sub, type, KEYS = redis.call, string.find, string.format, string.sub, type, KEYS
@@ -92,9 +93,9 @@ function plain.add(c, amount)
   end
 end
 
-function plain.give_back(c)
+function plain.give_back(c, requests)
   if c.used > 0 then
-    update(c.counter, math.max(0, c.used + c.amount))
+    update(c.counter, math.max(0, c.used + requests * c.amount))
   end
 end
 
@@ -114,102 +115,108 @@ end
 -- expiry, the time that the newest group opened, and the total) and the groups,
 -- oldest first (the time of the last request, and the count).
 
-local HEAD, HEAD_SIZE, GROUP, GROUP_SIZE = '<Bddd', 25, '<dd', 16
-local GROUPS_IN_WINDOW = 16
-local sliding = {}
+local sliding
 
-local function is_window(value)
-  return type(value) == 'string' and #value > HEAD_SIZE and (#value - HEAD_SIZE) % GROUP_SIZE == 0
-    and string.byte(value) == 1
-end
+-- Redis makes each function anew in each call, so these are made only where they are needed.
+local function define_sliding()
+  local HEAD, HEAD_SIZE, GROUP, GROUP_SIZE = '<Bddd', 25, '<dd', 16
+  local GROUPS_IN_WINDOW = 16
+  sliding = {}
 
-local function save_window(c, total)
-  local ttl
-  -- Each renewal can cost the key's clock a millisecond, so there is one in a window at most.
-  if c.expires_at - c.now < c.ttl then
-    ttl = c.expires_at == c.now and c.ttl or 2 * c.ttl
-    c.expires_at = c.now + ttl
+  local function is_window(value)
+    return type(value) == 'string' and #value > HEAD_SIZE and (#value - HEAD_SIZE) % GROUP_SIZE == 0
+      and string.byte(value) == 1
   end
-  local value = pack_struct(HEAD, 1, c.expires_at, c.opened_at, total) .. c.groups
-  if ttl then
-    create(c.counter, value, ttl)
-  else
-    update(c.counter, value)
-  end
-end
 
-function sliding.read(c)
-  local value = values[c.counter]
-  c.used, c.left, c.groups, c.now, c.expires_at = 0, c.ttl, '', c.charged_at, c.charged_at
-  if not is_window(value) then
-    return
-  end
-  local _, expires_at, opened_at, total, at = unpack_struct(HEAD, value)
-  local newest = unpack_struct(GROUP, value, #value - GROUP_SIZE + 1)
-  -- If Redis's clock has been set back, the key's own runs on from its last request.
-  local now = expires_at - time_left(c.counter, c.ttl, expires_at - newest)
-  while at < #value do
-    local last, amount = unpack_struct(GROUP, value, at)
-    if last + c.ttl > now then
-      break
+  local function save_window(c, total)
+    local ttl
+    -- Each renewal can cost the key's clock a millisecond, so there is one in a window at most.
+    if c.expires_at - c.now < c.ttl then
+      ttl = c.expires_at == c.now and c.ttl or 2 * c.ttl
+      c.expires_at = c.now + ttl
     end
-    total, at = total - amount, at + GROUP_SIZE
-  end
-  c.used, c.groups, c.now, c.expires_at, c.opened_at = total, sub(value, at), now, expires_at, opened_at
-
-  -- The time left is until this request would fit or, if it fits now, until nothing counts.
-  local target = total + c.amount > c.limit and c.limit - c.amount or 0
-  while at < #value and total > target and target >= 0 do
-    local last, amount = unpack_struct(GROUP, value, at)
-    c.left, total, at = last + c.ttl - now, total - amount, at + GROUP_SIZE
-  end
-end
-
-function sliding.add(c, amount)
-  local older, in_newest = c.groups, 0
-  local is_full = #older > GROUPS_IN_WINDOW * GROUP_SIZE
-  if older == '' or ((c.now - c.opened_at) * GROUPS_IN_WINDOW >= c.ttl and not is_full) then
-    c.opened_at = c.now
-  else
-    in_newest = select(2, unpack_struct(GROUP, older, #older - GROUP_SIZE + 1))
-    older = sub(older, 1, -GROUP_SIZE - 1)
-  end
-  c.groups = older .. pack_struct(GROUP, c.now, in_newest + amount)
-  save_window(c, c.used + amount)
-end
-
--- Takes back a lock, and its strike, that only a charge since given back had caused.
-local function unlock(c)
-  if c.lock and values[c.lock] then
-    delete(c.lock)
-    if c.strikes and (count(c.strikes) or 0) > 0 then
-      update(c.strikes, count(c.strikes) - 1)
+    local value = pack_struct(HEAD, 1, c.expires_at, c.opened_at, total) .. c.groups
+    if ttl then
+      create(c.counter, value, ttl)
+    else
+      update(c.counter, value)
     end
   end
-end
 
-function sliding.give_back(c)
-  if c.charged_at + c.ttl <= c.now then
-    return
-  end
-  for at = 1, #c.groups, GROUP_SIZE do
-    local last, amount = unpack_struct(GROUP, c.groups, at)
-    if last >= c.charged_at then
-      if amount + c.amount >= 0 then
-        c.groups = sub(c.groups, 1, at - 1) .. pack_struct(GROUP, last, amount + c.amount) .. sub(c.groups, at + GROUP_SIZE)
-        save_window(c, c.used + c.amount)
-        if c.used + c.amount < c.limit then
-          unlock(c)
-        end
-      end
+  function sliding.read(c)
+    local value = values[c.counter]
+    c.used, c.left, c.groups, c.now, c.expires_at = 0, c.ttl, '', c.charged_at, c.charged_at
+    if not is_window(value) then
       return
     end
+    local _, expires_at, opened_at, total, at = unpack_struct(HEAD, value)
+    local newest = unpack_struct(GROUP, value, #value - GROUP_SIZE + 1)
+    -- If Redis's clock has been set back, the key's own runs on from its last request.
+    local now = expires_at - time_left(c.counter, c.ttl, expires_at - newest)
+    while at < #value do
+      local last, amount = unpack_struct(GROUP, value, at)
+      if last + c.ttl > now then
+        break
+      end
+      total, at = total - amount, at + GROUP_SIZE
+    end
+    c.used, c.groups, c.now, c.expires_at, c.opened_at = total, sub(value, at), now, expires_at, opened_at
+
+    -- The time left is until this request would fit or, if it fits now, until nothing counts.
+    local target = total + c.amount > c.limit and c.limit - c.amount or 0
+    while at < #value and total > target and target >= 0 do
+      local last, amount = unpack_struct(GROUP, value, at)
+      c.left, total, at = last + c.ttl - now, total - amount, at + GROUP_SIZE
+    end
   end
+
+  function sliding.add(c, amount)
+    local older, in_newest = c.groups, 0
+    local is_full = #older > GROUPS_IN_WINDOW * GROUP_SIZE
+    if older == '' or ((c.now - c.opened_at) * GROUPS_IN_WINDOW >= c.ttl and not is_full) then
+      c.opened_at = c.now
+    else
+      in_newest = select(2, unpack_struct(GROUP, older, #older - GROUP_SIZE + 1))
+      older = sub(older, 1, -GROUP_SIZE - 1)
+    end
+    c.groups = older .. pack_struct(GROUP, c.now, in_newest + amount)
+    save_window(c, c.used + amount)
+  end
+
+  -- Takes back a lock, and its strike, that only a charge since given back had caused.
+  local function unlock(c)
+    if c.lock and values[c.lock] then
+      delete(c.lock)
+      if c.strikes and (count(c.strikes) or 0) > 0 then
+        update(c.strikes, count(c.strikes) - 1)
+      end
+    end
+  end
+
+  function sliding.give_back(c, requests)
+    if c.charged_at + c.ttl <= c.now then
+      return
+    end
+    for at = 1, #c.groups, GROUP_SIZE do
+      local last, amount = unpack_struct(GROUP, c.groups, at)
+      if last >= c.charged_at then
+        local change = c.amount * math.min(requests, math.floor(amount / -c.amount))
+        if change < 0 then
+          c.groups = sub(c.groups, 1, at - 1) .. pack_struct(GROUP, last, amount + change) .. sub(c.groups, at + GROUP_SIZE)
+          save_window(c, c.used + change)
+          if c.used + change < c.limit then
+            unlock(c)
+          end
+        end
+        return
+      end
+    end
+  end
+
+  return sliding
 end
 
 -- Actions
-
-local actions = {}
 
 local function read(c)
   c.kind.read(c)
@@ -230,42 +237,32 @@ local function lock_out(c)
   end
 end
 
-actions[READ] = read
-
-actions[DECIDE] = function(c)
+local function act(action, c, requests)
+  if action == RESET then
+    delete(c.counter)
+    delete(c.lock)
+    delete(c.strikes)
+    c.used, c.left, c.lock_left = 0, 0, 0
+    return
+  end
+  if action == ADJUST then
+    c.kind.read(c)
+    if c.amount > 0 then
+      c.kind.add(c, requests * c.amount)
+    else
+      c.kind.give_back(c, requests)
+    end
+  end
   read(c)
-  if c.lock and c.may_lock == 1 and c.lock_left == 0 and c.used + c.amount > c.limit then
+  if action == DECIDE and c.lock and c.may_lock == 1 and c.lock_left == 0 and c.used + c.amount > c.limit then
     lock_out(c)
-  end
-end
-
-actions[ADJUST] = function(c)
-  c.kind.read(c)
-  if c.amount > 0 then
-    c.kind.add(c, c.amount)
-  else
-    c.kind.give_back(c)
-  end
-  read(c)
-end
-
-actions[RESET] = function(c)
-  delete(c.counter)
-  delete(c.lock)
-  delete(c.strikes)
-  c.used, c.left, c.lock_left = 0, 0, 0
-end
-
-actions[RAISE] = function(c)
-  read(c)
-  if c.used < c.amount then
+  elseif action == RAISE and c.used < c.amount then
     c.kind.add(c, c.amount - c.used)
   end
 end
 
 -- Input
 
-local KINDS = { [0] = plain, calendar, sliding }
 local packed, position, keys_taken, shapes = ARGV[1], 1, 0, {}
 
 -- Transactions of one shape take turns to use its checks, since making tables is slow.
@@ -277,7 +274,8 @@ local function read_shape()
     local c, kind = { now = 0 }, nil
     kind, c.enforcement, c.has_lock, c.may_lock, c.limit, c.amount, c.ttl, c.longest_count, c.charged_at,
       c.cooldown, c.escalation, c.max_cooldown, c.longest_lock, position = unpack_struct('<BBBBddddddddd', packed, position)
-    c.kind, shape[i] = KINDS[kind], c
+    c.kind = kind == PLAIN and plain or kind == CALENDAR and calendar or sliding or define_sliding()
+    shape[i] = c
   end
   return shape
 end
@@ -348,11 +346,11 @@ end
 
 -- Answers the first request and all that have the same outcome, and returns how many.
 local function answer_run(shape, requests)
-  local act, strongest_refusal, run_at = actions[shape.action], shape.earlier_refusal, size + 1
+  local strongest_refusal, run_at = shape.earlier_refusal, size + 1
   reply[run_at], size = requests, run_at
   for i = 1, #shape do
     local c = shape[i]
-    act(c)
+    act(shape.action, c, requests)
     report(c)
     if (c.lock_left > 0 or c.used + c.amount > c.limit) and c.enforcement > strongest_refusal then
       strongest_refusal = c.enforcement

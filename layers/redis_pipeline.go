@@ -111,28 +111,34 @@ func (c *call) maxKeys() (keys int) {
 // mergeDuplicates returns the calls for the script, with identical ones attached
 // to the first. A client's concurrent requests then cost Redis as much as one.
 func mergeDuplicates(batch []*call) []*call {
+	type target struct {
+		action  action
+		counter string
+	}
 	calls := make([]*call, 0, len(batch))
-	byCounter := make(map[string]*call, min(len(batch), 8))
+	latest := map[target]*call{}
 	for _, c := range batch {
 		if c.command != nil {
 			continue
 		}
-		if c.action == actDecide && len(c.transactions) == 1 && len(c.transactions[0].checks) > 0 {
-			counter := c.transactions[0].checks[0].counter
-			if first := byCounter[counter]; first != nil && first.transactions[0].sameAs(&c.transactions[0]) {
+		if (c.action == actDecide || c.action == actAdjust) && len(c.transactions) == 1 && len(c.transactions[0].checks) > 0 {
+			key := target{c.action, c.transactions[0].checks[0].counter}
+			if first := latest[key]; first != nil && first.asksTheSameAs(c) {
 				first.duplicates = append(first.duplicates, c)
 				continue
 			}
-			byCounter[counter] = c
+			latest[key] = c
 		}
 		calls = append(calls, c)
 	}
 	return calls
 }
 
-func (tx *transaction) sameAs(other *transaction) bool {
+func (c *call) asksTheSameAs(duplicate *call) bool {
+	tx, other := &c.transactions[0], &duplicate.transactions[0]
 	return tx.planKey == other.planKey && tx.dayKey == other.dayKey && tx.expected == other.expected && tx.earlier == other.earlier &&
 		slices.EqualFunc(tx.checks, other.checks, func(a, b check) bool {
-			return a.Rule == b.Rule && a.counter == b.counter && a.amount == b.amount && a.ceiling() == b.ceiling() && a.startsNoLock == b.startsNoLock
+			return a.Rule == b.Rule && a.counter == b.counter && a.amount == b.amount && a.ceiling() == b.ceiling() &&
+				a.startsNoLock == b.startsNoLock && (c.action == actDecide || a.chargedAt == b.chargedAt)
 		})
 }
