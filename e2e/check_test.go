@@ -77,6 +77,7 @@ func TestCheckExplainsAndChangesNothing(t *testing.T) {
 		},
 		"/api/health" + as("2"):             {`is user "2", plan pro`, "no layer applies"},
 		lookup + " --key not-" + secretWord: {"is anonymous", "leads to no user", "daily: would not count it", "burst: would count it; cost 1, 0 of 10 used"},
+		lookup + as("1") + "AAAA":           {"its token is rejected, for the reason signature"},
 		login:                               {"is anonymous", "auth: would count it"},
 	} {
 		s.check(checkedSite, "--path "+args, 0, texts...)

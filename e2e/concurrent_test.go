@@ -40,7 +40,7 @@ func TestPlacesAreFreeAfterAStopOrACrash(t *testing.T) {
 				refused(t, client, "/download/a", "downloads")
 				key := s.keys("rl:places:*")
 				must(t, s.redis.Client.PExpire(t.Context(), key, max(s.ttl(key)-28*time.Second, time.Millisecond)).Err()) // as if that time had passed
-				s.serve(onRedis, layer) // which knows nothing of the old places
+				s.serve(onRedis, layer)                                                                                   // which knows nothing of the old places
 			}
 			passes(t, client, "/download/a", 3)
 		})

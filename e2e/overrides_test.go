@@ -101,7 +101,7 @@ func TestAWrongOverrideIsReportedAndSpoilsNoOther(t *testing.T) {
 		"NULL, NULL, NULL, 0, NULL", "NULL, '192.0.2.1', NULL, 0, '-infinity'", "NULL, '192.0.2.1', ' Burst ', 2, 'infinity'")
 
 	exactly(t, 2, s.at("192.0.2.1"), lookup, "burst")
-	report := s.check(site(onPostgres, slowBurst, toApp), "--path "+lookup+" --ip 192.0.2.1", 0, "0 of 2 used (an override sets this limit)")
+	report := s.check(site(onPostgres, slowBurst, toApp), "--path "+lookup+" --ip 192.0.2.1", 0, "limit 2; what is used is known only to the running Caddy (an override sets this limit)")
 	for _, text := range []string{"id 1 is skipped: no handler has the layer", "id 2 is skipped: a number needs a layer", "id 3 is skipped: its limit is missing", "id 4 is skipped: it is for nobody"} {
 		contains(t, "check", report, text)
 		testbed.Eventually(t, text+" in the log", func() bool { return len(s.caddy.Logs(text)) == 1 })

@@ -248,7 +248,7 @@ func TestCheckFollowsARequestThroughTheRoutes(t *testing.T) {
 	t.Parallel()
 	s := newStack(t)
 	const withErrorPage = "reverse_proxy {$UPSTREAM} {\n@failed status 5xx\nhandle_response @failed {\nrespond sorry 500\n}\n}"
-	counted, missed := "burst: would count it; cost 1, 0 of 10 used\n", "it does not reach the handler"
+	counted, missed := "burst: would count it; cost 1, limit 10; what is used is known only to the running Caddy\n", "it does not reach the handler"
 	for _, c := range []struct {
 		lines      []string
 		args, want string

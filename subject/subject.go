@@ -161,6 +161,14 @@ func (r *Resolver) IdentifyRequest(now time.Time, header http.Header, rawQuery, 
 	return who, knownKey
 }
 
+// Rejection says why the JWT in Authorization is rejected, in the words of rejected_tokens_total. It is empty if none is.
+func (r *Resolver) Rejection(now time.Time, header http.Header) (reason string) {
+	if r.tokens != nil {
+		_, reason = r.tokens.identifyAuthorization(now, header)
+	}
+	return reason
+}
+
 // MaskMalformed keeps the app from accepting a credential that was not counted,
 // which would escape its user's quota. In place, it overwrites the tokens that
 // this package cannot read but a lenient app might, and removes the copies of a

@@ -130,12 +130,12 @@ func (s SampleRequest) explain(c *report, l *limiter.Limiter) {
 		}
 		if !introduced {
 			introduced = true
-			c.line("request", "%s is %s", r.URL.EscapedPath(), s.describeClient(preview, rules))
+			c.line("request", "%s is %s", r.URL.EscapedPath(), s.describeClient(l, preview, rules))
 			if preview.PlanErr != nil {
 				return
 			}
 		}
-		for _, line := range explainHandler(rules, trace, preview) {
+		for _, line := range explainHandler(l, rules, trace, preview) {
 			if !slices.Contains(lines, line) {
 				lines = append(lines, line)
 			}
@@ -146,7 +146,8 @@ func (s SampleRequest) explain(c *report, l *limiter.Limiter) {
 	}
 }
 
-func (s SampleRequest) describeClient(p limiter.Preview, rules *limiter.RuleSet) string {
+func (s SampleRequest) describeClient(l *limiter.Limiter, p limiter.Preview, rules *limiter.RuleSet) string {
+	rejection := l.Resolver.Rejection(time.Now(), http.Header{"Authorization": {withScheme(s.Token)}})
 	switch user := p.Who.User; {
 	case p.PlanErr != nil:
 		return fmt.Sprintf("user %q, whose plan cannot be read: %v", user, p.PlanErr)
@@ -156,13 +157,15 @@ func (s SampleRequest) describeClient(p limiter.Preview, rules *limiter.RuleSet)
 		return fmt.Sprintf("user %q, plan %s", user, p.Plan.Name)
 	case rules.UserFrom != "":
 		return "anonymous, plan anon, unless an earlier handler sets user_from: check runs no other handler"
+	case rejection != "":
+		return "anonymous, plan anon: its token is rejected, for the reason " + rejection
 	case s.Key != "" || s.Token != "":
 		return "anonymous, plan anon: its credential leads to no user"
 	}
 	return "anonymous, plan anon"
 }
 
-func explainHandler(rules *limiter.RuleSet, trace routing.Trace, preview limiter.Preview) (lines []string) {
+func explainHandler(l *limiter.Limiter, rules *limiter.RuleSet, trace routing.Trace, preview limiter.Preview) (lines []string) {
 	if trace.Reached == routing.No {
 		line := "it does not reach the handler " + rules.Name
 		if trace.AnsweredBy != "" {
@@ -181,7 +184,7 @@ func explainHandler(rules *limiter.RuleSet, trace routing.Trace, preview limiter
 		case layer.IsBlocked():
 			return []string{fmt.Sprintf("blocked: would refuse it, for the override with id %d", layer.Override.ID)}
 		}
-		line := layer.Label() + ": " + explainLayer(layer, preview)
+		line := layer.Label() + ": " + explainLayer(l, layer, preview)
 		if trace.Reached == routing.Maybe {
 			line += " (if it reaches the handler " + rules.Name + ", which depends on a matcher or an answer that check cannot evaluate)"
 		}
@@ -217,7 +220,7 @@ func doubtAbout(layer *limiter.HandlerLayer, r *http.Request) string {
 	return ""
 }
 
-func explainLayer(layer limiter.LayerPreview, preview limiter.Preview) string {
+func explainLayer(l *limiter.Limiter, layer limiter.LayerPreview, preview limiter.Preview) string {
 	s := layer.Status
 	switch {
 	case layer.Err != nil:
@@ -228,8 +231,13 @@ func explainLayer(layer limiter.LayerPreview, preview limiter.Preview) string {
 		return "would not count it, since an override makes it unlimited"
 	case !s.Counted():
 		return "would not count it, since the plan is unlimited"
-	case s.Refused:
-		return fmt.Sprintf("would refuse it; cost %d, %d of %d used", s.Cost, s.Used, s.Limit)
 	}
-	return fmt.Sprintf("would count it; cost %d, %d of %d used", s.Cost, s.Used, s.Limit)
+	verdict := "would count it"
+	if s.Refused {
+		verdict = "would refuse it"
+	}
+	if l.Settings.Redis.URL == "" {
+		return fmt.Sprintf("%s; cost %d, limit %d; what is used is known only to the running Caddy", verdict, s.Cost, s.Limit)
+	}
+	return fmt.Sprintf("%s; cost %d, %d of %d used", verdict, s.Cost, s.Used, s.Limit)
 }
