@@ -188,7 +188,6 @@ func TestTheLookAheadIsBounded(t *testing.T) {
 func TestAFileThatCannotBeReadIsNamedWithTheRemedy(t *testing.T) {
 	packed := gzipped(steady(0, 1000))
 	for content, want := range map[string]string{
-		"":        "is empty",
 		"hello\n": "expected Caddy's JSON access log, or the common or combined format",
 		"2026/12/01 12:00:00.000\t\x1b[34mINFO\x1b[0m\thttp.log.access.log0\thandled request\t{}\n": "console format, which replay does not read; put `format json`",
 		"\x28\xb5\x2f\xfd":     "unzstd",
@@ -201,6 +200,16 @@ func TestAFileThatCannotBeReadIsNamedWithTheRemedy(t *testing.T) {
 	example := "../../examples/replay/access.log"
 	if _, err := Open([]string{example, "./" + example}, Options{}); err == nil || !strings.Contains(err.Error(), "given twice") {
 		t.Errorf("one file twice: %v", err)
+	}
+}
+
+func TestAnEmptyFileIsAnErrorOnlyWhereAllAre(t *testing.T) {
+	log, paths, err := read(t, "", caddyLine(1, 0, "/a"), gzipped("\n"))
+	if err != nil || len(paths) != 1 || len(log.Empty) != 2 || !log.IsJSON() {
+		t.Errorf("beside a request: %+v, %v, %v", log, paths, err)
+	}
+	if _, _, err := read(t, "", ""); err == nil || !strings.Contains(err.Error(), "access.log is empty; expected Caddy's JSON") {
+		t.Errorf("on their own: %v", err)
 	}
 }
 

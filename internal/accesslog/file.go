@@ -28,7 +28,9 @@ type file struct {
 	isConsole    bool
 }
 
-// openFile reads up to the first request.
+const expected = "expected Caddy's JSON access log, or the common or combined format of nginx or Apache"
+
+// openFile reads up to the first request. Only an empty file may have none.
 func openFile(name string, content io.Reader, opts Options) (*file, error) {
 	raw := bufio.NewReader(content)
 	content = raw
@@ -43,14 +45,11 @@ func openFile(name string, content io.Reader, opts Options) (*file, error) {
 	}
 	text := transform.NewReader(content, unicode.BOMOverride(transform.Nop))
 	f := &file{parser: parser{Options: opts}, name: name, lines: bufio.NewReaderSize(text, maxLineBytes+len("\r\n"))}
-	const expected = "expected Caddy's JSON access log, or the common or combined format of nginx or Apache"
 	switch err := f.advance(); {
-	case err != nil || f.head != nil:
+	case err != nil || f.head != nil || f.skipped == 0:
 		return f, err
 	case f.isConsole:
 		return nil, fmt.Errorf("%s is in Caddy's console format, which replay does not read; put `format json` in the site's `log` block", name)
-	case f.skipped == 0:
-		return nil, fmt.Errorf("%s is empty, so leave it out; %s", name, expected)
 	}
 	return nil, fmt.Errorf("%s has no request; %s. %s", name, expected, f.firstSkipped)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -23,6 +24,8 @@ const (
 type Log struct {
 	// Late counts the requests that began before the look-ahead. Their Start is moved up.
 	Late int64
+	// Empty names the files that have no line, as the newest has just after a rotation.
+	Empty []string
 
 	opened     []*os.File
 	files      []*file
@@ -30,7 +33,7 @@ type Log struct {
 	lateInARow int
 }
 
-// Open opens files, of which "-" is the standard input. Each must have a request.
+// Open opens files, of which "-" is the standard input. Each must have a request, or be empty beside one that has.
 func Open(paths []string, opts Options) (*Log, error) {
 	log := new(Log)
 	for _, path := range slices.Sorted(slices.Values(paths)) { // their order must not change the result
@@ -38,6 +41,10 @@ func Open(paths []string, opts Options) (*Log, error) {
 			log.Close()
 			return nil, err
 		}
+	}
+	if len(log.files) == 0 {
+		log.Close()
+		return nil, fmt.Errorf("%s is empty; %s", strings.Join(log.Empty, " is empty, and "), expected)
 	}
 	slices.SortStableFunc(log.files, func(a, b *file) int { return a.head.End.Compare(b.head.End) })
 	return log, nil
@@ -60,8 +67,15 @@ func (l *Log) add(path string, opts Options) (err error) {
 		return fmt.Errorf("%s is given twice, so its requests would count twice; keep one", name)
 	}
 	f, err := openFile(name, content, opts)
-	l.files = append(l.files, f)
-	return err
+	if err != nil {
+		return err
+	}
+	if f.head == nil {
+		l.Empty = append(l.Empty, name)
+	} else {
+		l.files = append(l.files, f)
+	}
+	return nil
 }
 
 // Close closes the files.
