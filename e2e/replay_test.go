@@ -178,6 +178,18 @@ func TestReplayFollowsTheLogsClock(t *testing.T) {
 		"the longer wait is named": {
 			ownLayer("a", "limit 1", "window 1m") + ownLayer("b", "limit 1", "window 1h"), ok(0) + ok(1), "a anon 0/2 2, b anon 1/2 2",
 		},
+		"a user is anonymous to a limiter that finds none": {
+			ownLayer("a", "limit 1", "window 1m") + "handle {\ncnpj_ratelimit name inner\n" + withJWT + ownLayer("b", "key user", "limit 9", "window 1m") + "}",
+			ok(0, pro) + ok(1, pro), "a anon 1/2 2, b pro 0/2 2",
+		},
+		"a later route reads the plan": {
+			withJWT + ownLayer("a", "limit 9", "window 1m") + "@pro vars {http.cnpj_ratelimit.plan} pro\nhandle @pro {\n" + withJWT + ownLayer("b", "limit 1", "window 1m") + "}",
+			ok(0, pro) + ok(1, pro), "a pro 0/2 2, b pro 1/2 2",
+		},
+		"gRPC is told by a header": {
+			ownLayer("a", "match protocol grpc", "limit 0", "window 1m"),
+			ok(0) + strings.Replace(ok(1), `"method"`, `"headers":{"Content-Type":["application/grpc"]},"method"`, 1), "a anon 1/1 1",
+		},
 		"a later handler's refusal is given back": {
 			ownLayer("a", "limit 2", "window 1m") + "handle /b {" + ownLayer("b", "limit 0", "window 1m") + "}",
 			logged(0, 0, "a.test/b", 200) + ok(1) + ok(2), "a anon 0/3 3, b anon 1/1 1",
@@ -235,6 +247,25 @@ func TestReplayFindsEachRequestsSite(t *testing.T) {
 	equal(t, "with a port", rowsOf(replayed(t, caddyfile, combined, "--site", "a.test:8443")), "c anon 0/1 1")
 }
 
+func TestReplayLeavesAnotherServersRequestsAlone(t *testing.T) {
+	t.Parallel()
+	caddyfile := siteAt("http://www.test", "respond 200") + siteAt(":8080, :8081", ownLayer("a", "limit 9", "window 1m"))
+	var log string
+	for _, url := range []string{"www.test/", "api.test:8080/", "api.test:8081/", "api.test:9000/"} {
+		log += logged(0, 0, url, 200)
+	}
+	report := replayed(t, caddyfile, log)
+	equal(t, "the rows", rowsOf(report), "a anon 0/3 3")
+	contains(t, "the notes", fmt.Sprint(report.NotReplayed), "other hosts (1 request)")
+}
+
+func TestReplaySaysWhatTheLogIsTooShortOrTooEmptyFor(t *testing.T) {
+	t.Parallel()
+	caddyfile := siteAt(":80", ownLayer("day", "limit 9", "period day"), ownLayer("month", "limit 9", "period month"), ownLayer("week", "limit 9", "window 168h"))
+	log := logged(60, 0, "a.test/", 200) + logged(23*3600, 0, "a.test/", 200)
+	contains(t, "the table", runReplay(t, caddyfile, log, 0, os.DevNull), "shorter than one window or period of month, week, so", "empty files: "+os.DevNull)
+}
+
 func TestReplayNeedsNoSecretAndSaysWhatItCannotKnow(t *testing.T) {
 	t.Parallel()
 	imported := filepath.Join(t.TempDir(), "secrets.caddyfile")
@@ -246,6 +277,7 @@ func TestReplayNeedsNoSecretAndSaysWhatItCannotKnow(t *testing.T) {
 		ownLayer("account", "key body email", "limit 0", "window 1m"),
 		ownLayer("keys", "key api_key", "limit 0", "window 1m"),
 		ownLayer("session", "key {cookie.id}", "limit 0", "window 1m"),
+		ownLayer("yearly", "match vars {time.now.year} 2026", "limit 0", "window 1m"),
 		ownLayer("streams", "concurrent", "limit 0"),
 		ownLayer("tokens", "key user", "period month", "limit 1", "cost_header X-Cost"),
 		"reverse_proxy 127.0.0.1:1") + siteAt("other.localhost", "tls internal")
@@ -253,8 +285,15 @@ func TestReplayNeedsNoSecretAndSaysWhatItCannotKnow(t *testing.T) {
 	equal(t, "the rows", rowsOf(replayed(t, caddyfile, log)), "tokens free 1/2 2")
 	contains(t, "the table", runReplay(t, caddyfile, log, 0), `\x1b[2J (1)`,
 		"account: its key is in the request's body", "keys: its key is an API key", "session: it depends on {http.request.cookie.id}",
-		"streams: it is concurrent", "tokens: the costs that the app reports in X-Cost", "billing days:", "overrides:", "internal_secret:",
+		"yearly: it depends on {time.now.year}", "streams: it is concurrent", "tokens: the costs that the app reports in X-Cost", "billing days:", "overrides:", "internal_secret:",
 		"plans: a `user` line", "unknown plans (2 requests)", "UNSET_SECRET", "UNSET_IN_IMPORT")
+}
+
+func TestAReplaysNoteCountsARequestOnce(t *testing.T) {
+	t.Parallel()
+	caddyfile := siteAt(":80", ownLayer("a", "limit 9", "window 1m"), "handle {", ownLayer("b", "limit 9", "window 1m"), "}")
+	report := replayed(t, caddyfile, logged(0, 0, "a.test/", 200, `"user_id":"ana"`))
+	contains(t, "the notes", fmt.Sprint(report.NotReplayed), "the log's users (1 request)")
 }
 
 // One listener holds the address of every server that the configuration names, and of its own site and admin endpoint.

@@ -19,6 +19,9 @@ func (e *Evaluation) IdentifyAs(now time.Time, r *http.Request, user, plan strin
 	if e.plan, isFixed = e.limiter.fixedPlan(e.who); !isFixed {
 		e.plan = e.limiter.planNamed(plan, true, e.who)
 	}
+	if user != "" || e.state.user == "" { // later routes and layers may read their placeholders
+		e.state.user, e.state.plan = user, e.plan.Name
+	}
 	e.findCounters(now, r)
 }
 

@@ -37,7 +37,7 @@ func keepOnly(o object, names ...string) {
 	maps.DeleteFunc(o, func(name string, _ any) bool { return !slices.Contains(names, name) })
 }
 
-var mentionsHeaders = regexp.MustCompile(`"(header|header_regexp|internal_secrets)"|header(_regexp)?\(|http\.request\.header`)
+var mentionsHeaders = regexp.MustCompile(`"(header|header_regexp|internal_secrets)"|header(_regexp)?\(|http\.request\.header|grpc`)
 
 // reduce keeps of a configuration the routes and the limits. What is left has no server to reach,
 // no secret to find and no file to write, as the TLS app and other modules would on being provisioned.
@@ -53,6 +53,9 @@ func (p *replay) reduce(config []byte) ([]byte, error) {
 		server := objectIn(node)
 		if server == nil {
 			continue
+		}
+		for _, address := range listIn(server, "listen") {
+			p.ports = append(p.ports, portOf(fmt.Sprint(address)))
 		}
 		p.leaveOut(server["errors"])
 		keepOnly(server, "listen", "routes", "named_routes")

@@ -18,8 +18,8 @@ type gaps struct {
 }
 
 var (
-	placeholder = regexp.MustCompile(`\{(http\.[^{}]+)\}`)
-	neverLogged = regexp.MustCompile(`^http\.(request\.(cookie|tls|body|local)|reverse_proxy|auth\.user\.)`)
+	placeholder = regexp.MustCompile(`\{((?:http|time)\.[^{}]+)\}`)
+	neverLogged = regexp.MustCompile(`^time\.now|^http\.(request\.(cookie|tls|body|local)|reverse_proxy|auth\.user\.)`)
 	// matcherCall finds the matchers that an expression calls, and the first header that each names.
 	matcherCall = regexp.MustCompile(`\b(header|header_regexp|host|protocol|file)\(\W*([\w-]*)`)
 	// loggedMatchers read nothing but the request's line and its address, or else what is checked on its own.

@@ -33,7 +33,9 @@ type replay struct {
 	needsHeaders bool
 	handlers     []handler
 	sites        []site
-	defaultHost  string
+	// ports are those of all servers, with a limiter or not.
+	ports       []string
+	defaultHost string
 
 	replayer limiter.Replayer
 	// unanswered has the requests in progress whose status matters, by their end.
@@ -90,6 +92,9 @@ func Run(opts Options) (*Report, error) {
 	}
 	if opts.Site != "" && p.defaultHost == "" {
 		p.report.Note("--site: the log names each request's host, so the flag is not used")
+	}
+	if len(log.Empty) > 0 {
+		p.report.Note("empty files: " + strings.Join(log.Empty, ", "))
 	}
 	p.report.Skipped, p.report.FirstSkipped = log.Skipped()
 	p.report.finish()

@@ -151,6 +151,18 @@ func describeLimit(v limiter.Verdict) string {
 	return setting.FormatLimit(limit) + "/" + span
 }
 
+// spanOf is how long a layer's window or period lasts, at the least.
+func spanOf(layer *limiter.HandlerLayer) time.Duration {
+	const day = 24 * time.Hour
+	switch calendar := layer.Model().Calendar; {
+	case calendar == nil:
+		return layer.Window
+	case calendar.Unit == "month":
+		return 28 * day
+	}
+	return day
+}
+
 func (r *Report) finish() {
 	r.Layers, r.NotReplayed = []*Row{}, append([]string{}, r.NotReplayed...) // never null in JSON
 	for _, row := range r.rows {

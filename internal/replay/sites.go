@@ -26,13 +26,33 @@ func (p *replay) findSites() {
 		s := site{server: h.rules.Place.Server, hosts: h.rules.Place.Hosts()}
 		s.stage = newStage(s.server)
 		if len(s.server.Listen) > 0 {
-			_, _, s.port, _ = caddy.SplitNetworkAddress(s.server.Listen[0]) // Caddy has validated it
+			s.port = portOf(s.server.Listen[0])
 		}
 		if !slices.ContainsFunc(p.sites, func(other site) bool { return other.String() == s.String() }) {
 			p.sites = append(p.sites, s)
 		}
 	}
 	slices.SortFunc(p.sites, func(a, b site) int { return cmp.Compare(a.String(), b.String()) })
+}
+
+func portOf(listenAddress string) string {
+	_, _, port, _ := caddy.SplitNetworkAddress(listenAddress) // Caddy validates it
+	return port
+}
+
+// portAskedFor is the port that a client connected to, as far as its request tells.
+func portAskedFor(host string, isTLS bool) string {
+	port := "80"
+	if isTLS {
+		port = "443"
+	}
+	return cmp.Or((&url.URL{Host: host}).Port(), port)
+}
+
+// isAnothersPort reports whether the configuration listens on a port, but not for this site.
+func (p *replay) isAnothersPort(s *site, port string) bool {
+	return port != s.port && slices.Contains(p.ports, port) &&
+		!slices.ContainsFunc(s.server.Listen, func(address string) bool { return portOf(address) == port })
 }
 
 func (s site) String() string {
@@ -52,12 +72,7 @@ func (s site) serves(host string) bool {
 
 // siteOf returns the site with a limiter that serves a host, or nil. The port only breaks
 // a tie, since a log is often replayed against a configuration that listens elsewhere.
-func (p *replay) siteOf(host string, isTLS bool) (best *site) {
-	port := "80"
-	if isTLS {
-		port = "443"
-	}
-	port = cmp.Or((&url.URL{Host: host}).Port(), port)
+func (p *replay) siteOf(host, port string) (best *site) {
 	bestScore := 0
 	for i := range p.sites {
 		s, score := &p.sites[i], 1
@@ -91,7 +106,7 @@ func (p *replay) pickHost(named string) (string, error) {
 	if address, err := url.Parse(named); err == nil && address.Host != "" {
 		named = address.Host
 	}
-	if p.siteOf(named, false) == nil {
+	if p.siteOf(named, portAskedFor(named, false)) == nil {
 		return "", fmt.Errorf("--site: no site with a limiter serves %q; choose from %s", named, strings.Join(names, ", "))
 	}
 	return named, nil
