@@ -147,7 +147,7 @@ func TestReplayReadsWhatNginxWrote(t *testing.T) {
 		ownLayer("unused", "match path /v2/*", "limit 1", "window 1h"))
 	equal(t, "the rows", rowsOf(replayed(t, caddyfile, log)), "api anon 2/5 5, api free 0/1 1, bots anon 4/5 5, login anon 1/5 5")
 	contains(t, "the table", runReplay(t, caddyfile, log, 0), "11 requests from", "of which 1 had a user", "1 line skipped", `"FETCH …`,
-		"api, anon: 127.0.0.2 (2)", "bots (shadow), anon: 127.0.0.2 h:", "need users):\n  unused\n", "team: it depends on the header X-Team, which the log lacks")
+		"api, anon: 127.0.0.2 (2 refused)", "bots (shadow), anon: 127.0.0.2 h:", "need users):\n  unused\n", "team: it depends on the header X-Team, which the log lacks")
 }
 
 func TestReplayFollowsTheLogsClock(t *testing.T) {
@@ -264,6 +264,8 @@ func TestReplaySaysWhatTheLogIsTooShortOrTooEmptyFor(t *testing.T) {
 	caddyfile := siteAt(":80", ownLayer("day", "limit 9", "period day"), ownLayer("month", "limit 9", "period month"), ownLayer("week", "limit 9", "window 168h"))
 	log := logged(60, 0, "a.test/", 200) + logged(23*3600, 0, "a.test/", 200)
 	contains(t, "the table", runReplay(t, caddyfile, log, 0, os.DevNull), "shorter than one window or period of month, week, so", "empty files: "+os.DevNull)
+	tooShort := regexp.MustCompile(`"log_too_short":\w+`).FindAllString(runReplay(t, caddyfile, log, 0, "--json"), -1)
+	equal(t, "the JSON", strings.Join(tooShort, " "), `"log_too_short":false "log_too_short":true "log_too_short":true`)
 }
 
 func TestReplayNeedsNoSecretAndSaysWhatItCannotKnow(t *testing.T) {
@@ -283,7 +285,7 @@ func TestReplayNeedsNoSecretAndSaysWhatItCannotKnow(t *testing.T) {
 		"reverse_proxy 127.0.0.1:1") + siteAt("other.localhost", "tls internal")
 	log := strings.Repeat(logged(0, 0, "localhost/", 200, `"ratelimit_user":"\u001b[2J","ratelimit_plan":"gold"`), 2)
 	equal(t, "the rows", rowsOf(replayed(t, caddyfile, log)), "tokens free 1/2 2")
-	contains(t, "the table", runReplay(t, caddyfile, log, 0), `\x1b[2J (1)`,
+	contains(t, "the table", runReplay(t, caddyfile, log, 0), `\x1b[2J (1 refused)`,
 		"account: its key is in the request's body", "keys: its key is an API key", "session: it depends on {http.request.cookie.id}",
 		"yearly: it depends on {time.now.year}", "streams: it is concurrent", "tokens: the costs that the app reports in X-Cost", "billing days:", "overrides:", "internal_secret:",
 		"plans: a `user` line", "unknown plans (2 requests)", "UNSET_SECRET", "UNSET_IN_IMPORT")
@@ -336,6 +338,32 @@ func TestReplayShowsNoKeyFromAURL(t *testing.T) {
 		}
 		equal(t, "the rows", rowsOf(replayed(t, caddyfile, line+line)), "a anon 1/2 2, b anon 1/2 2")
 	}
+}
+
+func TestReplayShowsNoKeyFromABasicUserName(t *testing.T) {
+	t.Parallel()
+	caddyfile := siteAt(":80", withJWT, ownLayer("a", "key user", "limit 1", "window 1m"), ownLayer("b", "key {path}", "limit 1", "window 1m", "shadow"))
+	const key, uuid = "sk_live_51Hx" + secretWord, "0b0e7c1e-6f0a-4c55-9d57-3f1c2a9e8b44"
+	from := func(user string) string {
+		return `192.0.2.1 - ` + user + ` [01/Dec/2026:09:00:00 +0000] "GET / HTTP/1.1" 200 5` + "\n"
+	}
+	cutShort := from(key)[:len(from(key))-16] + "\n"
+	log := cutShort + from(key) + from(key) + from(key+"2") + from("ana.souza@example.com")
+	contains(t, "the table", runReplay(t, caddyfile, log, 0), "1 line skipped", "a, free: sk_l…", "b (shadow), free: sk_l…", "ana.souza@example.com (peak 1)")
+	busiest := replayed(t, caddyfile, log).Layers[0].Busiest
+	equal(t, "two keys look alike", busiest[0].Client == busiest[2].Client, false)
+	contains(t, "the limiter's own user", runReplay(t, caddyfile, logged(0, 0, "a.test/", 200, `"ratelimit_user":"`+uuid+`"`), 0), uuid)
+}
+
+func TestTheReplayExampleTellsAnOfficeFromBothScrapers(t *testing.T) {
+	t.Parallel()
+	rows := replayed(t, readFile(t, "../examples/replay/Caddyfile"), readFile(t, "../examples/replay/access.log")).Layers
+	minute, day := rows[0], rows[1]
+	equal(t, "the busiest in a minute", fmt.Sprint(minute.Busiest[:2]), "[{203.0.113.9 80 70} {192.0.2.20 24 56}]")
+	equal(t, "p99 refuses the office", minute.Peak.P99 < 24, true)
+	equal(t, "the busiest in a day, refused or not", fmt.Sprint(day.Busiest[:3]), "[{203.0.113.40 480 280} {192.0.2.20 96 0} {203.0.113.9 80 0}]")
+	equal(t, "the refused in a day", fmt.Sprint(day.Top), "[{203.0.113.40 480 280}]")
+	equal(t, "the length of the list", len(day.Busiest), 10)
 }
 
 func TestReplayTakesEveryPublishedCaddyfile(t *testing.T) {

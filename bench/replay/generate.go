@@ -63,7 +63,7 @@ func writeSteady(path string, lines int, write func(io.Writer, request)) error {
 	return errors.Join(w.Flush(), out.Close())
 }
 
-// writeExample writes an hour in which 120 people browse, one client scrapes and one guesses passwords.
+// writeExample writes a day in which 200 people and an office browse, two clients scrape and one guesses passwords.
 func writeExample(w io.Writer) {
 	random = rand.New(rand.NewPCG(1, 2))
 	var all []request
@@ -72,13 +72,18 @@ func writeExample(w io.Writer) {
 			all = append(all, request{start.Add(time.Duration(i) * gap), ip, method, uri, status})
 		}
 	}
-	for person := range 120 {
-		ip, start := fmt.Sprint("198.51.100.", person+1), firstDay.Add(time.Duration(random.IntN(3500))*time.Second)
+	midnight := firstDay.Truncate(24 * time.Hour)
+	for person := range 200 {
+		ip, start := fmt.Sprint("198.51.100.", person+1), firstDay.Add(time.Duration(random.IntN(12*3600))*time.Second)
 		add(ip, start, 1+int(2.5*random.ExpFloat64()), 2*time.Second, "GET", "/v1/products", 200)
 		add(ip, start.Add(-30*time.Second), int(random.ExpFloat64()/2), 5*time.Second, "POST", "/login", 401)
 		add(ip, start, 1, 0, "POST", "/login", 200)
 	}
 	add("203.0.113.9", firstDay.Add(20*time.Minute), 80, time.Second/2, "GET", "/v1/products", 200)
+	add("203.0.113.40", midnight, 480, 3*time.Minute, "GET", "/v1/products", 200)
+	for hour := range 4 {
+		add("192.0.2.20", firstDay.Add(time.Duration(2*hour)*time.Hour), 24, 2*time.Second, "GET", "/v1/products", 200)
+	}
 	add("203.0.113.66", firstDay.Add(40*time.Minute), 30, 3*time.Second, "POST", "/login", 401)
 	slices.SortStableFunc(all, func(a, b request) int { return a.at.Compare(b.at) })
 	for _, r := range all {

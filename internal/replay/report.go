@@ -2,6 +2,7 @@ package replay
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,8 +13,11 @@ import (
 	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/setting"
 )
 
-// How many of the most refused clients a row has, in JSON and in the table.
+// How many of the busiest and of the most refused clients a row has, in JSON and in the table.
 const topInJSON, topInTable = 10, 3
+
+// shortestSecret is the length from which a logged user name may be an API key.
+const shortestSecret = 16
 
 // Report is the result, in the form of --json.
 type Report struct {
@@ -29,6 +33,8 @@ type Report struct {
 	rows          map[rowKey]*Row
 	// idle has the labels of the layers that have covered nothing.
 	idle []string
+	// authUser is the name that the server logged for the request in hand, if the limiter logged none.
+	authUser string
 }
 
 type rowKey struct {
@@ -38,20 +44,23 @@ type rowKey struct {
 
 // Row is one layer and plan.
 type Row struct {
-	Limiter        string          `json:"limiter"`
-	Layer          string          `json:"layer"`
-	Shadow         bool            `json:"shadow"`
-	Plan           string          `json:"plan"`
-	Covered        int64           `json:"covered"`
-	Refused        int64           `json:"refused"`
-	Clients        int             `json:"clients"`
-	ClientsRefused int             `json:"clients_refused"`
-	Peak           Peak            `json:"peak"`
-	Top            []RefusedClient `json:"top"`
+	Limiter        string   `json:"limiter"`
+	Layer          string   `json:"layer"`
+	Shadow         bool     `json:"shadow"`
+	Plan           string   `json:"plan"`
+	Covered        int64    `json:"covered"`
+	Refused        int64    `json:"refused"`
+	Clients        int      `json:"clients"`
+	ClientsRefused int      `json:"clients_refused"`
+	Peak           Peak     `json:"peak"`
+	Top            []Client `json:"top"`
+	Busiest        []Client `json:"busiest"`
+	// LogTooShort says that the log is shorter than the window or period, so the peaks may be too low.
+	LogTooShort bool `json:"log_too_short"`
 
 	label, limit string
 	first        *limiter.HandlerLayer
-	clients      map[clientKey]*client
+	clients      map[clientKey]*Client
 }
 
 // Peak says how the clients' highest demands in one window or period are spread.
@@ -62,9 +71,10 @@ type Peak struct {
 	Max int64 `json:"max"`
 }
 
-// RefusedClient is a client that would have been refused.
-type RefusedClient struct {
+// Client is one client's highest demand in a window or period, and how many of its requests would have been refused.
+type Client struct {
 	Client  string `json:"client"`
+	Peak    int64  `json:"peak"`
 	Refused int64  `json:"refused"`
 }
 
@@ -72,11 +82,6 @@ type RefusedClient struct {
 type clientKey struct {
 	kind limiter.OwnerKind
 	name string
-}
-
-type client struct {
-	peak, refused int64
-	shownAs       string // set at the first refusal
 }
 
 // Note adds to what the report says that it cannot know.
@@ -101,6 +106,9 @@ func (r *Report) count(logged *accesslog.Request) {
 	if logged.User != "" || logged.AuthUser != "" {
 		r.WithUser++
 	}
+	if r.authUser = logged.AuthUser; logged.User != "" {
+		r.authUser = ""
+	}
 }
 
 func (r *Report) add(v limiter.Verdict) {
@@ -108,23 +116,29 @@ func (r *Report) add(v limiter.Verdict) {
 	key := clientKey{v.Owner.Kind, cmp.Or(v.Owner.Key, v.Client.User)}
 	c := row.clients[key]
 	if c == nil {
-		c, key.name = new(client), strings.Clone(key.name)
+		c, key.name = &Client{Client: r.nameOf(key, v.Client)}, strings.Clone(key.name)
 		row.clients[key] = c
 	}
 	row.Covered++
-	c.peak = max(c.peak, v.Demand)
-	if !v.Refused {
-		return
+	c.Peak = max(c.Peak, v.Demand)
+	if v.Refused {
+		row.Refused++
+		c.Refused++
 	}
-	row.Refused++
-	if c.refused++; c.refused > 1 {
-		return
-	}
+}
+
+// nameOf is how the report shows a client.
+func (r *Report) nameOf(key clientKey, sender *limiter.Client) string {
+	name, hash := key.name, ""
 	if key.kind == limiter.OwnedByValues {
 		// Such a key may hold a token, so it is shown as who sent it and the start of its hash.
-		key.name = fmt.Sprintf("%s %.10s", cmp.Or(v.Client.User, v.Client.IPKey), key.name)
+		name, hash = cmp.Or(sender.User, sender.IPKey), fmt.Sprintf(" %.10s", key.name)
 	}
-	c.shownAs = accesslog.Printable(key.name)
+	// Some APIs take their key as the Basic user name, which nginx logs.
+	if name == r.authUser && len(name) >= shortestSecret && !strings.Contains(name, "@") {
+		name = fmt.Sprintf("%.4s…%.4x", name, sha256.Sum256([]byte(name)))
+	}
+	return accesslog.Printable(name + hash)
 }
 
 func (r *Report) rowOf(v limiter.Verdict) *Row {
@@ -132,8 +146,8 @@ func (r *Report) rowOf(v limiter.Verdict) *Row {
 	row := r.rows[key]
 	if row == nil {
 		row = &Row{
-			Limiter: key.limiter, Layer: key.layer, Shadow: key.shadow, Plan: key.plan, Top: []RefusedClient{},
-			label: r.label(key.limiter, v.HandlerLayer), limit: describeLimit(v), first: v.HandlerLayer, clients: map[clientKey]*client{},
+			Limiter: key.limiter, Layer: key.layer, Shadow: key.shadow, Plan: key.plan,
+			label: r.label(key.limiter, v.HandlerLayer), limit: describeLimit(v), first: v.HandlerLayer, clients: map[clientKey]*Client{},
 		}
 		r.rows[key] = row
 	} else if row.first != v.HandlerLayer && row.limit != "several" && row.limit != describeLimit(v) {
@@ -167,6 +181,8 @@ func (r *Report) finish() {
 	r.Layers, r.NotReplayed = []*Row{}, append([]string{}, r.NotReplayed...) // never null in JSON
 	for _, row := range r.rows {
 		row.finish()
+		// A whole day's log begins a little after midnight, and ends a little before.
+		row.LogTooShort = r.to.Sub(r.from) < spanOf(row.first)/10*9
 		r.Layers = append(r.Layers, row)
 		r.idle = slices.DeleteFunc(r.idle, func(label string) bool { return label == row.label })
 	}
@@ -177,18 +193,18 @@ func (r *Report) finish() {
 }
 
 func (row *Row) finish() {
-	peaks := make([]int64, 0, len(row.clients))
+	all, refused := make([]Client, 0, len(row.clients)), []Client{}
 	for _, c := range row.clients {
-		if peaks = append(peaks, c.peak); c.refused > 0 {
-			row.Top = append(row.Top, RefusedClient{c.shownAs, c.refused})
+		if all = append(all, *c); c.Refused > 0 {
+			refused = append(refused, *c)
 		}
 	}
-	row.Clients, row.ClientsRefused = len(peaks), len(row.Top)
-	slices.SortFunc(row.Top, func(a, b RefusedClient) int {
+	row.Clients, row.ClientsRefused = len(all), len(refused)
+	slices.SortFunc(all, func(a, b Client) int { return cmp.Or(cmp.Compare(b.Peak, a.Peak), cmp.Compare(a.Client, b.Client)) })
+	slices.SortFunc(refused, func(a, b Client) int {
 		return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(a.Client, b.Client))
 	})
-	row.Top = row.Top[:min(len(row.Top), topInJSON)]
-	slices.Sort(peaks)
-	sparing := func(percent int) int64 { return peaks[(len(peaks)*percent+99)/100-1] }
+	row.Busiest, row.Top = all[:min(len(all), topInJSON)], refused[:min(len(refused), topInJSON)]
+	sparing := func(percent int) int64 { return all[len(all)*(100-percent)/100].Peak }
 	row.Peak = Peak{sparing(50), sparing(90), sparing(99), sparing(100)}
 }
