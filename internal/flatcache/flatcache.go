@@ -7,7 +7,6 @@ package flatcache
 
 import (
 	"crypto/sha256"
-	"strings"
 	"sync"
 )
 
@@ -25,42 +24,29 @@ type Cache[V any] struct {
 // digest stands for a key. Nobody can make up a key that has another's digest.
 type digest [16]byte
 
-type generation[V any] struct {
-	entries map[digest]entry[V]
-	texts   strings.Builder
-}
-
-type entry[V any] struct {
-	start, end uint32 // of the text
-	value      V
-}
-
 // New returns a cache that keeps at least the given amount, and at most twice that.
 func New[V any](entries, textBytes int) *Cache[V] {
-	return &Cache[V]{maxEntries: entries, maxTextBytes: textBytes, young: newGeneration[V](), old: newGeneration[V]()}
+	return &Cache[V]{maxEntries: entries, maxTextBytes: textBytes, young: newGeneration[V](0), old: newGeneration[V](0)}
 }
-
-func newGeneration[V any]() *generation[V] { return &generation[V]{entries: map[digest]entry[V]{}} }
 
 // Get returns what was set for a key. The text is part of the cache's block, so clone it to keep it for long.
 func (c *Cache[V]) Get(key string) (text string, value V, found bool) {
 	d := digestOf(key)
 	c.mu.RLock()
 	text, value, found = c.young.get(d)
-	_, isOld := c.old.entries[d]
+	isOld := !found && c.old.find(d) != nil
 	c.mu.RUnlock()
-	if found || !isOld {
+	if !isOld {
 		return text, value, found
 	}
 	return c.renew(d)
 }
 
-// renew moves an entry to the young generation, unless another call has just done so.
+// renew copies an entry to the young generation, unless another call has just done so.
 func (c *Cache[V]) renew(d digest) (text string, value V, found bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	text, value, found = c.old.get(d)
-	if found {
+	if text, value, found = c.old.get(d); found && c.young.find(d) == nil {
 		c.set(d, text, value)
 	}
 	return c.young.get(d)
@@ -74,28 +60,17 @@ func (c *Cache[V]) Set(key, text string, value V) {
 	c.set(d, text, value)
 }
 
+// set leaves any copy in the old generation, where the young one hides it until it is forgotten.
 func (c *Cache[V]) set(d digest, text string, value V) {
-	delete(c.old.entries, d)
-	e, found := c.young.entries[d]
-	if !found || c.young.textOf(e) != text {
-		if len(c.young.entries) >= c.maxEntries || c.young.texts.Len() >= c.maxTextBytes {
-			delete(c.young.entries, d)
-			c.young, c.old = newGeneration[V](), c.young
-		}
-		e.start = uint32(c.young.texts.Len())
-		c.young.texts.WriteString(text)
-		e.end = uint32(c.young.texts.Len())
+	if e := c.young.find(d); e != nil && c.young.textOf(e) == text {
+		e.value = value
+		return
 	}
-	e.value = value
-	c.young.entries[d] = e
+	if size := len(c.young.entries); size >= c.maxEntries || c.young.texts.Len() >= c.maxTextBytes {
+		c.young, c.old = newGeneration[V](size), c.young
+	}
+	c.young.put(d, text, value)
 }
-
-func (g *generation[V]) get(d digest) (text string, value V, found bool) {
-	e, found := g.entries[d]
-	return g.textOf(e), e.value, found
-}
-
-func (g *generation[V]) textOf(e entry[V]) string { return g.texts.String()[e.start:e.end] }
 
 func digestOf(key string) digest {
 	var onStack [1024]byte
