@@ -124,13 +124,13 @@ func (l *lab) refusing(traffic load) (limited, bare run) {
 	traffic.refused = true
 	limited = run{l.caddy(limiter(l.redis.URL, zeroLimit), proxy(l.upstream)), traffic}
 	refusal := testbed.NewClient(l.t, limited.addr).Get(lookup)
-	headers := ""
+	var headers strings.Builder
 	for name, values := range refusal.Header {
 		if !slices.Contains([]string{"Content-Length", "Date", "Server"}, name) {
-			headers += fmt.Sprintf("%s %q\n", name, values[0])
+			fmt.Fprintf(&headers, "%s %q\n", name, values[0])
 		}
 	}
-	return limited, run{l.caddy("header {\n"+headers+"}", "respond `"+refusal.Body+"` 429"), traffic}
+	return limited, run{l.caddy("header {\n"+headers.String()+"}", "respond `"+refusal.Body+"` 429"), traffic}
 }
 
 func proxy(addr string) string {

@@ -20,7 +20,9 @@ func Configuration(l *limiter.Limiter) {
 	checkSharedCounters(l, warn)
 	checkRoutes(l, warn)
 	checkRoomInStore(l, warn)
-	isMonthly := func(layer *limiter.HandlerLayer) bool { return layer.Model().Quota && layer.Model().Calendar.Unit == "month" }
+	isMonthly := func(layer *limiter.HandlerLayer) bool {
+		return layer.Model().Quota && layer.Model().Calendar.Unit == "month"
+	}
 	if kept := l.Retention(); l.Ledger != nil && 0 < kept && kept < 32*24*time.Hour && slices.ContainsFunc(l.OnePerRule(), isMonthly) {
 		warn("events: retention deletes a month's first days of usage before it ends, so its export and a restore would be too low; keep 62d or more")
 	}

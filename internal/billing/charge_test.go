@@ -230,16 +230,24 @@ func TestABadChargeChargesNothing(t *testing.T) {
 	const good = `{"user_id": 1, "layers": ["credits"], "amount": 7, "reference": "a"}`
 	long := `"` + strings.Repeat("x", 257) + `"`
 	for part, wrong := range map[string]map[string]string{
-		`1`: {`null`: "user_id", `""`: "user_id", `" "`: "user_id", `true`: "user_id", `{}`: "user_id", `[1]`: "user_id", long: "user_id",
-			`"a\u0000"`: "user_id", "\"\xff\"": "user_id", `"\ud800"`: "user_id", `1, "user": 2`: "user"},
-		`7`: {`null`: "amount", `-1`: "amount", `1000000001`: "amount", `1.5`: "amount", `"seven"`: "amount", `""`: "amount", `true`: "amount",
-			`[7]`: "amount", `1e30`: "amount", `99999999999999999999`: "amount"},
-		`"a"`: {`null`: "reference", `""`: "reference", `" "`: "reference", `{}`: "reference", `["a"]`: "reference", long: "reference",
-			`"a\u0000"`: "reference", "\"\xff\"": "reference", `"\ud800"`: "reference"},
-		`["credits"]`: {`null`: "layers", `[]`: "layers", `[""]`: "layers", `{}`: "layers", `[["credits"]]`: "layers",
+		`1`: {
+			`null`: "user_id", `""`: "user_id", `" "`: "user_id", `true`: "user_id", `{}`: "user_id", `[1]`: "user_id", long: "user_id",
+			`"a\u0000"`: "user_id", "\"\xff\"": "user_id", `"\ud800"`: "user_id", `1, "user": 2`: "user",
+		},
+		`7`: {
+			`null`: "amount", `-1`: "amount", `1000000001`: "amount", `1.5`: "amount", `"seven"`: "amount", `""`: "amount", `true`: "amount",
+			`[7]`: "amount", `1e30`: "amount", `99999999999999999999`: "amount",
+		},
+		`"a"`: {
+			`null`: "reference", `""`: "reference", `" "`: "reference", `{}`: "reference", `["a"]`: "reference", long: "reference",
+			`"a\u0000"`: "reference", "\"\xff\"": "reference", `"\ud800"`: "reference",
+		},
+		`["credits"]`: {
+			`null`: "layers", `[]`: "layers", `[""]`: "layers", `{}`: "layers", `[["credits"]]`: "layers",
 			`["credits", null]`: "layers", `["credits", ""]`: "layers", `["credits", "missing"]`: "not one of this limiter's layers",
 			`["daily"]`: "those that take a charge are: credits", `["credits", "addresses"]`: "not counted by the user alone",
-			`["streams"]`: "is concurrent", `["pairs"]`: "not counted by the user alone", `["auth"]`: "not counted by the user alone"},
+			`["streams"]`: "is concurrent", `["pairs"]`: "not counted by the user alone", `["auth"]`: "not counted by the user alone",
+		},
 		good: {``: "body", `null`: "body", `[]`: "body", `{`: "body", good + good: "body", `user_id=1`: "body", strings.Repeat(" ", 40_000) + good: "body"},
 	} {
 		for value, cause := range wrong {

@@ -26,10 +26,10 @@ func (l *Limiter) logLimits() {
 
 // String describes all the layer's settings in a line.
 func (layer *HandlerLayer) String() string {
-	line := layer.Label() + ": " + layer.DescribeCounting() + describeRequests(layer)
+	parts := []string{layer.Label() + ": " + layer.DescribeCounting() + describeRequests(layer)}
 	add := func(name string, statuses setting.Statuses) {
 		if len(statuses) > 0 {
-			line += "; " + name + " " + statuses.String()
+			parts = append(parts, name+" "+statuses.String())
 		}
 	}
 	add("refund", layer.Refund)
@@ -40,15 +40,15 @@ func (layer *HandlerLayer) String() string {
 	}
 	add("reset_on", layer.ResetOn)
 	for _, price := range layer.Prices {
-		line += fmt.Sprintf("; %s costs %d", price.Match, price.Cost)
+		parts = append(parts, fmt.Sprintf("%s costs %d", price.Match, price.Cost))
 	}
 	if layer.Own && layer.BaseCost != 1 {
-		line += fmt.Sprintf("; any other request costs %d", layer.BaseCost)
+		parts = append(parts, fmt.Sprintf("any other request costs %d", layer.BaseCost))
 	}
 	if layer.CostHeader != "" {
-		line += "; cost_header " + layer.CostHeader
+		parts = append(parts, "cost_header "+layer.CostHeader)
 	}
-	return line
+	return strings.Join(parts, "; ")
 }
 
 // Label is the layer's name for the operator.

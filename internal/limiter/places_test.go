@@ -132,8 +132,10 @@ func endlessApp(w http.ResponseWriter, r *http.Request) {
 
 func TestHoweverARequestEndsItsPlaceIsFree(t *testing.T) {
 	onEachTopology(t, func(t *testing.T, store string) {
-		lines := []string{store, places(2, "key global"), "error /error 500", "abort /panic", "respond / ok",
-			"reverse_proxy " + testbed.StartUpstream(t, endlessApp) + " {\nstream_close_delay 1h\n}"}
+		lines := []string{
+			store, places(2, "key global"), "error /error 500", "abort /panic", "respond / ok",
+			"reverse_proxy " + testbed.StartUpstream(t, endlessApp) + " {\nstream_close_delay 1h\n}",
+		}
 		r := &rig{Client: site.Serve(t, lines...), t: t}
 		plain, h2 := httptest.NewServer(r.Site), httptest.NewUnstartedServer(r.Site)
 		h2.EnableHTTP2 = true

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -31,7 +32,7 @@ func (r *rig) quotaUsage(user string) string {
 func reportingApp(t *testing.T) string {
 	return "reverse_proxy " + testbed.StartUpstream(t, func(w http.ResponseWriter, r *http.Request) {
 		query, status := r.URL.Query(), http.StatusOK
-		w.Header()["X-Cost"] = append(query["cost"], r.Header["X-Cost"]...)
+		w.Header()["X-Cost"] = slices.Concat(query["cost"], r.Header["X-Cost"])
 		if query.Has("announce") {
 			w.Header().Set("Trailer", "X-Other, X-Cost")
 		}
