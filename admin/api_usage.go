@@ -58,7 +58,7 @@ func showWhatIf(r *request) error {
 	q, quotas := r.query(), r.quotas()
 	quota, unknown := q.quota(quotas)
 	if unknown != "" {
-		q.rejectQuota("the configuration has no such quota", namesOf(quotas))
+		q.rejectQuota("the configuration has no such quota", layerNames(quotas))
 	}
 	q.require("plan", "the plan whose users to replay")
 	q.require("limit", "the limit to try")

@@ -59,7 +59,7 @@ func (q *query) limitOrExtra() (limit int64, extra *int64) {
 	case strings.IndexAny(text, "+-") == 0:
 		// Whoever writes +10000 means 10,000 more, and would get a limit of 10,000.
 		q.reject("limit", "it replaces the present limit and is not added to it, so write the new total with no sign, or unlimited; "+
-			"to add to a user's quota, give the API `extra` in its place")
+			"to add to a user's quota, top it up on their page, or give the API `extra` in its place")
 	}
 	return q.limit("limit"), nil
 }

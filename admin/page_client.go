@@ -27,8 +27,10 @@ type clientView struct {
 
 	Plan           string
 	PlanIsLastSeen bool
-	Usage          gauges
-	Billing        billingView
+	// CachedPlan is what there is to drop, if anything.
+	CachedPlan string
+	Usage      gauges
+	Billing    billingView
 
 	HasHistory bool
 	Overrides  overrideList
@@ -93,6 +95,9 @@ func (k clientKind) page(r *request) error {
 		v.At, v.Billing = c.address(), r.billingOf(c, s)
 		v.AsksForAddress = v.At != "" || s.ByAddress != nil || v.Verdict.ByNetwork
 		v.Unknown = r.knowsNothingOf(c, s, v.Billing)
+		if s.Fault == nil {
+			v.CachedPlan, _ = r.live.CachedPlan(r.now, c.User) // what cannot be read cannot be dropped
+		}
 	}
 	if history := r.limiter.History(); history != nil {
 		v.HasHistory = true

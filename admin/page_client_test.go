@@ -339,3 +339,38 @@ func TestAnOverridesLastDayReadsAsItWasGiven(t *testing.T) {
 		r.lacks(page, "6 Jan 2099")
 	}
 }
+
+func TestOnlyACachedPlanIsOfferedToBeDropped(t *testing.T) {
+	t.Parallel()
+	const page, label = "/user?id=3", "Drop cached plan"
+	r := withOverrides(t, daily)
+	r.user("3").Passes(account, 1)
+	r.lacks(page, label)
+
+	r.serve(site.JWT, daily, plansFromPostgres)
+	r.user("3").Passes(account, 1)
+	r.awaitPage(page, "they are on <bdi>pro</bdi>")
+	equal(t, "the notice", r.press(r.button(page, label)), "The cached plan, pro, was dropped.")
+	r.lacks(page, label)
+}
+
+func TestErasingWarnsOfUsageInAQuotaThatUsersShare(t *testing.T) {
+	t.Parallel()
+	r := withOverrides(t, block("layer credits", "key global", "period month", "limit 10"))
+	r.user("1").Passes(account, 2)
+	r.awaitPage("/api/usage.csv?layer=credits", "\n1,free,2,")
+	r.shows("/user?id=1", "Usage that has not been billed yet is lost")
+}
+
+func TestLettingAUserThroughLeavesTheirOwnBlock(t *testing.T) {
+	t.Parallel()
+	r := withOverrides(t, daily)
+	user, page := r.at("192.0.2.7").SignedIn("1"), "/user?id=1&ip=192.0.2.7"
+	r.override(`"ip": "192.0.2.0/24", "limit": 0`)
+	r.override(`"user_id": 1, "limit": 0`)
+	r.pressTwice(page, "Let this user through")
+	r.says(page, "Refused by the block of the user 1 until that is ended.")
+	refused(t, user, account, "blocked")
+	r.pressTwice(page, "End the block")
+	user.Passes(account, 1)
+}

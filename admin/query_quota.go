@@ -19,13 +19,6 @@ func (r *request) quotas() []live.LayerSummary {
 	return slices.DeleteFunc(r.live.Layers(), func(l live.LayerSummary) bool { return l.Period == "" })
 }
 
-func namesOf(quotas []live.LayerSummary) (names []string) {
-	for _, l := range quotas {
-		names = append(names, l.Name)
-	}
-	return names
-}
-
 func isInDailyUsage(l live.LayerSummary) bool { return l.InDailyUsage }
 
 // quota reads `layer` as one of the quotas, or returns it as unknown. Call it
@@ -38,7 +31,7 @@ func (q *query) quota(quotas []live.LayerSummary) (chosen chosenQuota, unknown s
 		if i < 0 && len(quotas) == 1 {
 			i = 0
 		} else if i < 0 && len(quotas) > 1 {
-			q.rejectQuota("it is missing, and there are several quotas", namesOf(quotas))
+			q.rejectQuota("it is missing, and there are several quotas", layerNames(quotas))
 		}
 	}
 	if i < 0 {
@@ -84,7 +77,7 @@ func (r *request) recordedLayer(q *query) (string, error) {
 	case leftBehind && (name == "daily" || name == "monthly"):
 		return "", nil
 	}
-	names := append(namesOf(quotas), slices.DeleteFunc(recorded, func(layer string) bool { return layer == "" })...)
+	names := append(layerNames(quotas), slices.DeleteFunc(recorded, func(layer string) bool { return layer == "" })...)
 	if leftBehind {
 		names = append(names, "daily")
 	}
