@@ -21,12 +21,16 @@ const (
 	savedOverrides = "spool/default/overrides.json"
 	blockedAddress = "198.51.100.7"
 	lockedOut      = "192.0.2.8"
+	creditsPath    = "/own/credits"
 
 	storedOverrides = `
 		INSERT INTO cnpj_ratelimit.overrides (user_id, ip, layer, max_count, expires_at, note) VALUES
 			(NULL, '198.51.100.0/24', NULL,    0,  NULL,         'raspagem de dados'),
 			(NULL, '2001:db8:5::/48', 'burst', -1, NULL,         'integração'),
 			('2',  NULL,              'users', 5,  '2999-01-01', NULL)`
+	storedTopUp = `
+		INSERT INTO cnpj_ratelimit.overrides (user_id, layer, extra_count, expires_at, reference)
+		VALUES ('2', 'credits', 50, '2999-01-01', 'pedido-1')`
 )
 
 // This test makes the files that a release of this checkout would have, and opens them. With
@@ -39,7 +43,7 @@ func TestWhatThisCheckoutStoresOpens(t *testing.T) {
 	for _, path := range slices.Concat(glob(t, newest.path("*.caddyfile")), glob(t, "../testdata/adapt/*.caddyfile")) {
 		sources[strings.ReplaceAll(filepath.Base(path), "_", "-")] = path
 	}
-	for _, example := range []string{"cnpj-aberto", "quickstart"} {
+	for _, example := range []string{"cnpj-aberto", "metered-api", "quickstart"} {
 		sources[example+".caddyfile"] = "../examples/" + example + "/Caddyfile"
 	}
 	for name, source := range sources {
@@ -117,6 +121,8 @@ func (r release) storeKeys(t *testing.T, kind string) *stack {
 	}
 	exactly(t, 1, s.at(lockedOut), "/own/locks", "locks")
 	s.awaitEvents(26)
+	passes(t, s.user("3"), creditsPath, 2)
+	s.consolePost("charges", `{"user_id": "3", "layers": ["credits"], "amount": 10, "reference": "conversa-1"}`, http.StatusOK)
 	for _, key := range []string{"uplan:1", "uplan:3"} {
 		testbed.Eventually(t, "a lasting "+key, func() bool { return nodeOf(key).TTL(t.Context(), key).Val().Minutes() > 1 })
 	}
@@ -129,8 +135,10 @@ func (r release) storeKeys(t *testing.T, kind string) *stack {
 
 // dumpKeys writes what [restoreKeys] reads.
 func dumpKeys(t *testing.T, nodes []*testbed.Redis) string {
-	date := regexp.MustCompile(`:(\d{6}|\d{8}|\d{12})$`)
-	placeholders := map[int]string{len(":200601"): ":<month>", len(":20060102"): ":<day>", len(":200601021504"): ":<minute>"}
+	date := regexp.MustCompile(`:(\d{6}|\d{8}|\d{12}|\d{6}-15)$`)
+	placeholders := map[int]string{
+		len(":200601"): ":<month>", len(":20060102"): ":<day>", len(":200601021504"): ":<minute>", len(":200601-15"): ":<billing-month>",
+	}
 	var lines []string
 	for _, node := range nodes {
 		for key := range strings.FieldsSeq((&stack{t: t, redis: node}).keys("*")) {
@@ -153,7 +161,8 @@ var dumpNoise = regexp.MustCompile(`(?m)^(--.*|\\.*|SET \w+ = .*;|SELECT pg_cata
 func (r release) storeRecords(s *stack) {
 	t := s.t
 	awaitText(t, "requests of user 1", "3", s.admittedOfUser1)
-	s.postgres.Exec(storedOverrides)
+	awaitText(t, "credits", "12", s.creditsSpent)
+	s.postgres.Exec(storedOverrides + ";" + storedTopUp)
 	s.awaitOverrides()
 	dump, err := exec.Command("pg_dump", "--schema=cnpj_ratelimit", "--inserts", "--no-owner", s.postgres.URL).Output()
 	must(t, err)
@@ -164,6 +173,7 @@ func (r release) storeRecords(s *stack) {
 		refused(t, s.at("192.0.2.1"), lookup, "burst")
 	}
 	passes(t, s.user("1"), lookup, 4)
+	passes(t, s.user("3"), creditsPath, 1)
 	s.caddy.Stop()
 	must(t, os.CopyFS(r.path("spool"), os.DirFS(filepath.Join(s.caddy.Dir, "spool"))))
 }

@@ -46,6 +46,9 @@ func (r release) caddyfile(t *testing.T) string { return readFile(t, r.path("sto
 // hasOwnLayers also tells whether the release has overrides, which came with them.
 func (r release) hasOwnLayers() bool { return r.number >= 2 }
 
+// hasBilling tells whether it has quotas of your own, billing days, charges and top-ups.
+func (r release) hasBilling() bool { return r.number >= 3 }
+
 func TestWhatWasReleasedStillOpens(t *testing.T) {
 	t.Parallel()
 	for _, r := range releases(t) {
@@ -120,6 +123,7 @@ func limiterHandlers(config any) (handlers []any) {
 func dateReplacements() []string {
 	now := time.Now()
 	return []string{
+		":<billing-month>", now.In(saoPaulo).AddDate(0, 0, -14).Format(":200601") + "-15",
 		":<minute>", now.UTC().Format(":200601021504"),
 		":<day>", now.In(saoPaulo).Format(":20060102"),
 		":<month>", now.In(saoPaulo).Format(":200601"),
@@ -185,6 +189,9 @@ func (r release) keysCount(t *testing.T, kind string) {
 		equal(t, "one more", s.guessPassword(), http.StatusTooManyRequests)
 		refused(t, s.at(lockedOut), "/own/locks", "locks")
 	}
+	if r.hasBilling() {
+		equal(t, "credits", limitHeaders(t, passes(t, s.user("3"), creditsPath, 1)), "credits 87/100")
+	}
 }
 
 func (r release) restoreSpool(s *stack) {
@@ -197,6 +204,10 @@ func (s *stack) burstRefusals() string {
 
 func (s *stack) admittedOfUser1() string {
 	return s.scalar("SELECT sum(admitted) FROM cnpj_ratelimit.daily_usage WHERE user_id = '1' AND NOT shadow")
+}
+
+func (s *stack) creditsSpent() string {
+	return s.scalar("SELECT sum(spent) FROM cnpj_ratelimit.quota_usage WHERE layer = 'credits' AND user_id = '3'")
 }
 
 func (r release) tablesAndSpoolOpen(t *testing.T) {
@@ -212,6 +223,10 @@ func (r release) tablesAndSpoolOpen(t *testing.T) {
 	awaitText(t, "refusals", "27", s.burstRefusals)
 	awaitText(t, "requests of user 1", "7", s.admittedOfUser1)
 
+	if r.hasBilling() {
+		awaitText(t, "two requests, a charge of 10, and one request in the spool", "13", s.creditsSpent)
+	}
+
 	top := askConsole[struct {
 		Items []struct {
 			Key  string
@@ -226,19 +241,22 @@ func (r release) tablesAndSpoolOpen(t *testing.T) {
 
 	if r.hasOwnLayers() {
 		s.awaitOverrides()
-		s.overridesHold()
+		r.overridesHold(s)
 	}
 }
 
 func (r release) savedOverridesHold(t *testing.T) {
 	s := newStack(t).withRedis().setenv("DATABASE_URL", "postgres://app@"+testbed.FreeAddr(t)+"/app")
 	r.restoreSpool(s)
-	s.run(r.caddyfile(t)).overridesHold()
+	r.overridesHold(s.run(r.caddyfile(t)))
 }
 
-// overridesHold checks the rows of [storedOverrides].
-func (s *stack) overridesHold() {
+// overridesHold checks the rows of [storedOverrides] and [storedTopUp].
+func (r release) overridesHold(s *stack) {
 	refused(s.t, s.at(blockedAddress), lookup, "blocked")
 	passes(s.t, s.at("2001:db8:5::1"), lookup, 3)
 	exactly(s.t, 5, s.user("2"), "/own/users", "users")
+	if r.hasBilling() {
+		equal(s.t, "a top-up", limitHeaders(s.t, passes(s.t, s.user("2"), creditsPath, 1)), "credits 149/150")
+	}
 }
