@@ -93,8 +93,11 @@ func TestHealthSaysWhenOverridesCannotBeRead(t *testing.T) {
 	t.Parallel()
 	r := withHistory(t)
 	testbed.Eventually(t, "good health", func() bool { return r.health().Overrides.OK })
-	r.postgres.Exec("DROP TABLE cnpj_ratelimit.overrides_version")
-	testbed.Eventually(t, "bad health", func() bool { return !r.health().OK })
+	testbed.Eventually(t, "bad health", func() bool {
+		// Each time, since the migration at the limiter's start may come late, and puts the table back.
+		r.postgres.Exec("DROP TABLE IF EXISTS cnpj_ratelimit.overrides_version")
+		return !r.health().Overrides.OK
+	})
 	r.shows("/health", "the table has not been created yet", "applies the last list")
 }
 
