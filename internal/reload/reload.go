@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -31,7 +32,7 @@ func init() {
 }
 
 // Instance keeps apart the resources of instances that a test runs in one process. It is otherwise 0.
-var Instance int64
+var Instance atomic.Int64
 
 // Holder is one configuration's hold on resources. A resource is closed when
 // its last holder releases it.
@@ -56,7 +57,7 @@ func (r resource[T]) Destruct() error {
 // holds one. closeValue may be nil.
 func Acquire[T any](h *Holder, settings []any, open func() (T, error), closeValue func(T)) (T, error) {
 	var none T
-	text, err := json.Marshal([]any{Instance, settings})
+	text, err := json.Marshal([]any{Instance.Load(), settings})
 	if err != nil {
 		return none, err
 	}

@@ -144,7 +144,7 @@ var loading sync.Mutex
 func (s *Site) load(lines []string) error {
 	loading.Lock()
 	defer loading.Unlock()
-	reload.Instance = s.instance
+	reload.Instance.Store(s.instance)
 	config, err := s.adapt(lines)
 	if err != nil {
 		return err
