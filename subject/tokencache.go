@@ -3,7 +3,7 @@ package subject
 import "github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/flatcache"
 
 const (
-	cachedTokens     = 500_000
+	cachedTokens     = 250_000
 	cachedClaimBytes = 32 << 20
 )
 
