@@ -71,7 +71,7 @@ func TestDashboardOfASeller(t *testing.T) {
 	d.shows(".figures", "Typical month")
 	d.fits("seller-plans")
 	d.Follow("nav[aria-label=Quota] a:last-child")
-	d.shows("main", "exports for starter: 5 a day", "Nobody on this plan")
+	d.shows("main", "exports on the plan starter: 5 a day", "Nobody on this plan")
 }
 
 func TestDashboardOfTheMeteredExample(t *testing.T) {
