@@ -103,11 +103,7 @@ func (e *Evaluation) count() (err error) {
 		e.decision = e.refusalOfKeyGuessing()
 		return nil
 	}
-	matches := slices.Grow(e.storeRoom[:0], len(e.matches))
-	for i := range e.matches {
-		m := &e.matches[i]
-		matches = append(matches, m.forStore(m.route, m.cost))
-	}
+	matches := e.storeMatches()
 	var isFixed bool
 	if e.plan, isFixed = e.limiter.fixedPlan(e.who); isFixed {
 		err = e.decideIn(e.limiter.Store, matches)
@@ -118,6 +114,15 @@ func (e *Evaluation) count() (err error) {
 		return e.decideInOutage(matches, err)
 	}
 	return nil
+}
+
+func (e *Evaluation) storeMatches() []layers.Match {
+	matches := slices.Grow(e.storeRoom[:0], len(e.matches))
+	for i := range e.matches {
+		m := &e.matches[i]
+		matches = append(matches, m.forStore(m.route, m.cost))
+	}
+	return matches
 }
 
 func (e *Evaluation) storeRequest(matches []layers.Match) layers.Request {

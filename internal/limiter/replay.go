@@ -117,11 +117,6 @@ func (p *Replayer) withOnly(e *Evaluation, m match) *Evaluation {
 }
 
 func (e *Evaluation) decideAt(now time.Time, store *layers.Store) {
-	matches := e.storeRoom[:0]
-	for i := range e.matches {
-		m := &e.matches[i]
-		matches = append(matches, m.forStore(m.route, m.cost))
-	}
 	e.decidedAt = now
-	_ = e.decideIn(store, matches) // memory does not fail
+	_ = e.decideIn(store, e.storeMatches()) // memory does not fail
 }
