@@ -171,6 +171,8 @@ func spanOf(layer *limiter.HandlerLayer) time.Duration {
 	switch calendar := layer.Model().Calendar; {
 	case calendar == nil:
 		return layer.Window
+	case calendar.Unit == "minute":
+		return time.Minute
 	case calendar.Unit == "month":
 		return 28 * day
 	}
