@@ -107,6 +107,9 @@ func (r *rig) serve(lines ...string) *rig {
 	}
 	if r.postgres != nil {
 		servers += site.Postgres(r.postgres)
+		if !strings.Contains(strings.Join(lines, "\n"), "cnpj_ratelimit events") {
+			servers += block("events", "retention 0") // or the rows that tests give fixed dates would be deleted
+		}
 	}
 	all := console + "handle {\n" + servers + strings.Join(lines, "\n") + "\nrespond ok\n}"
 	if r.anonymous.Site == nil {
