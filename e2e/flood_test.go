@@ -18,6 +18,7 @@ import (
 func TestFloodOfRefusalsSharesARow(t *testing.T) {
 	t.Parallel()
 	s := newStack(t).withPostgres().serve(onPostgres, refuseAnonymous)
+	avoidMinuteEnd() // where refusals that overtake each other count towards the other minute
 	traffic := s.traffic(scraper)
 	traffic.Await(100)
 	s.awaitEvents(traffic.Stop().Total())
