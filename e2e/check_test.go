@@ -57,7 +57,7 @@ func TestCheckExplainsAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	s := newStack(t).withRedis().withPostgres()
 	s.postgres.Exec("INSERT INTO api_keys VALUES ($1, 3)", secretWord)
-	avoidMidnight(saoPaulo)
+	s.awaitSafeDay()
 	s.set(dayKey("1"), 8, time.Hour)
 	s.set("uplan:2", "pro", time.Hour)
 

@@ -19,7 +19,6 @@ func (d dashboard) search(text string) {
 
 // serveMeteredAPI runs the example's site in front of the echo upstream, with the console beside it.
 func (s *stack) serveMeteredAPI() *stack {
-	avoidMidnight(time.UTC)
 	s.withRedis().withPostgres().postgres.Exec("DROP TABLE api_keys;" + readFile(s.t, meteredAPI+"schema.sql"))
 	api, _, _ := strings.Cut(readFile(s.t, meteredAPI+"Caddyfile"), "# The console")
 	return s.run(strings.NewReplacer(

@@ -66,7 +66,7 @@ func (e cnpjAberto) json() string {
 // check sends each kind of client through the running example.
 func (e cnpjAberto) check() {
 	t, public := e.t, e.client()
-	avoidMidnight(saoPaulo)
+	e.awaitSafeDay()
 
 	exactly(t, 10, public, lookup, "burst")
 	refused(t, public.With("X-Forwarded-For", "192.0.2.9"), lookup, "burst")

@@ -93,7 +93,7 @@ func TestMigration(t *testing.T) {
 	t.Parallel()
 	m := newMigration(t)
 	m.startOldApp()
-	avoidMidnight(saoPaulo)
+	m.awaitSafeDay()
 	passes(t, signedIn(testbed.NewClient(t, m.oldApp), claims{"sub": "1"}), account, 100)
 
 	t.Log("in shadow")

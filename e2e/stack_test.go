@@ -4,6 +4,7 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 	_ "time/tzdata" // the host may have no zone files
@@ -86,10 +87,17 @@ type stack struct {
 	postgres *testbed.Postgres
 	port     int
 	visitors int
+	// awaitSafeDay waits out a midnight that is near. Only the first call does, since a later one
+	// would carry a test that has begun to count into the next day.
+	awaitSafeDay func()
 }
 
 func newStack(t *testing.T) *stack {
 	s := &stack{t: t, port: testbed.FreePort(t)}
+	s.awaitSafeDay = sync.OnceFunc(func() {
+		avoidMidnight(saoPaulo)
+		avoidMidnight(time.UTC) // the zone of a period with no built-in quota beside it
+	})
 	s.caddy = testbed.NewCaddy(t,
 		fmt.Sprintf("PORT=%d", s.port), "UPSTREAM="+testbed.StartEcho(t),
 		"JWT_SECRET="+jwtSecret, "INTERNAL_SECRET="+internalSecret, "ADMIN_TOKEN=the-token-of-the-console")
@@ -132,6 +140,7 @@ func (s *stack) withPostgres() *stack {
 // sibling is another Caddy on the same Redis and Postgres.
 func (s *stack) sibling() *stack {
 	other := newStack(s.t)
+	other.awaitSafeDay = s.awaitSafeDay
 	other.redis = s.redis
 	if s.redis != nil {
 		other.setenv("REDIS_URL", s.redis.URL)
@@ -167,8 +176,8 @@ func (s *stack) serve(lines ...string) *stack {
 
 func (s *stack) run(caddyfile string) *stack {
 	s.t.Helper()
+	s.awaitSafeDay()
 	s.caddy.Start(s.caddy.WriteFile("Caddyfile", caddyfile))
-	avoidMidnight(saoPaulo)
 	return s
 }
 
