@@ -28,11 +28,9 @@ func (a answer) freshAt(now time.Time, ttl time.Duration) bool {
 // answers do not expire, so that an old one can serve while a server is down.
 type answers struct{ *flatcache.Cache[flatAnswer] }
 
-// flatAnswer has its time as a duration since processStart, because a time.Time holds a pointer.
-type flatAnswer struct {
-	at      time.Duration
-	inStore bool
-}
+// flatAnswer has inStore in its lowest bit, and above that the time as a duration since processStart.
+// A time.Time would hold a pointer, and a second field would make a million entries 8 MB larger.
+type flatAnswer int64
 
 var processStart = time.Now()
 
@@ -41,10 +39,14 @@ func newAnswers(entries, bytesEach int) answers {
 }
 
 func (c answers) set(key string, a answer) {
-	c.Set(key, a.value, flatAnswer{a.at.Sub(processStart), a.inStore})
+	flat := flatAnswer(a.at.Sub(processStart)) << 1
+	if a.inStore {
+		flat |= 1
+	}
+	c.Set(key, a.value, flat)
 }
 
 func (c answers) get(key string) (a answer, found bool) {
 	value, flat, found := c.Get(key)
-	return answer{value, processStart.Add(flat.at), flat.inStore}, found
+	return answer{value, processStart.Add(time.Duration(flat >> 1)), flat&1 == 1}, found
 }
