@@ -3,6 +3,7 @@ package e2e
 import (
 	"flag"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -22,15 +23,18 @@ const (
 	blockedAddress = "198.51.100.7"
 	lockedOut      = "192.0.2.8"
 	creditsPath    = "/own/credits"
+	reportsPath    = "/own/reports"
+	uploadsPath    = "/own/uploads"
 
 	storedOverrides = `
 		INSERT INTO cnpj_ratelimit.overrides (user_id, ip, layer, max_count, expires_at, note) VALUES
 			(NULL, '198.51.100.0/24', NULL,    0,  NULL,         'raspagem de dados'),
 			(NULL, '2001:db8:5::/48', 'burst', -1, NULL,         'integração'),
 			('2',  NULL,              'users', 5,  '2999-01-01', NULL)`
-	storedTopUp = `
-		INSERT INTO cnpj_ratelimit.overrides (user_id, layer, extra_count, expires_at, reference)
-		VALUES ('2', 'credits', 50, '2999-01-01', 'pedido-1')`
+	storedTopUpAndOwnPlan = `
+		INSERT INTO cnpj_ratelimit.overrides (user_id, layer, extra_count, expires_at, reference) VALUES
+			('2', 'credits', 50, '2999-01-01', 'pedido-1'),
+			('3', NULL,      0,  NULL,         NULL)`
 )
 
 // This test makes the files that a release of this checkout would have, and opens them. With
@@ -121,16 +125,42 @@ func (r release) storeKeys(t *testing.T, kind string) *stack {
 	}
 	exactly(t, 1, s.at(lockedOut), "/own/locks", "locks")
 	s.awaitEvents(26)
-	passes(t, s.user("3"), creditsPath, 2)
+	for _, path := range []string{creditsPath, reportsPath} {
+		passes(t, s.user("1"), path, 2)
+		passes(t, s.user("3"), path, 2)
+	}
 	s.consolePost("charges", `{"user_id": "3", "layers": ["credits"], "amount": 10, "reference": "conversa-1"}`, http.StatusOK)
 	for _, key := range []string{"uplan:1", "uplan:3"} {
 		testbed.Eventually(t, "a lasting "+key, func() bool { return nodeOf(key).TTL(t.Context(), key).Val().Minutes() > 1 })
 	}
+	awaitText(t, "marked stores", "1", func() string { return s.scalar("SELECT count(*) FROM cnpj_ratelimit.marked_stores") })
+	defer s.beginUpload().Close()
+	testbed.Eventually(t, "the upload's place", func() bool { return len(keysOf(t, nodes, "rl:places:*")) > 0 })
 	avoidMinuteEnd()
 	passes(t, s.at("192.0.2.3"), login, 2)
 
 	r.write(t, "keys."+kind+".txt", dumpKeys(t, nodes))
 	return s
+}
+
+// beginUpload holds the place of 127.0.0.1 until the connection is closed.
+func (s *stack) beginUpload() net.Conn {
+	conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", s.port))
+	must(s.t, err)
+	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1\r\n\r\n", uploadsPath)
+	must(s.t, err)
+	return conn
+}
+
+// keysOf lists the keys that match a pattern on any node, in order.
+func keysOf(t *testing.T, nodes []*testbed.Redis, pattern string) (all []string) {
+	for _, node := range nodes {
+		keys, err := node.Client.Keys(t.Context(), pattern).Result()
+		must(t, err)
+		all = append(all, keys...)
+	}
+	slices.Sort(all)
+	return all
 }
 
 // dumpKeys writes what [restoreKeys] reads.
@@ -141,10 +171,13 @@ func dumpKeys(t *testing.T, nodes []*testbed.Redis) string {
 	}
 	var lines []string
 	for _, node := range nodes {
-		for key := range strings.FieldsSeq((&stack{t: t, redis: node}).keys("*")) {
+		for _, key := range keysOf(t, []*testbed.Redis{node}, "*") {
+			if strings.Contains(key, "rl:probe") {
+				continue // it lasts a millisecond
+			}
 			value, err := node.Client.Get(t.Context(), key).Result()
 			must(t, err)
-			if strings.Contains(key, ":win:") {
+			if strings.Contains(key, ":win:") || strings.Contains(key, ":places:") {
 				value = fmt.Sprintf("%+q %s", value, node.Client.PTTL(t.Context(), key).Val())
 			}
 			lines = append(lines, date.ReplaceAllStringFunc(key, func(d string) string { return placeholders[len(d)] })+" "+value+"\n")
@@ -162,7 +195,7 @@ func (r release) storeRecords(s *stack) {
 	t := s.t
 	awaitText(t, "requests of user 1", "3", s.admittedOfUser1)
 	awaitText(t, "credits", "12", s.creditsSpent)
-	s.postgres.Exec(storedOverrides + ";" + storedTopUp)
+	s.postgres.Exec(storedOverrides + ";" + storedTopUpAndOwnPlan)
 	s.awaitOverrides()
 	dump, err := exec.Command("pg_dump", "--schema=cnpj_ratelimit", "--inserts", "--no-owner", s.postgres.URL).Output()
 	must(t, err)

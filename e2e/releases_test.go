@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,7 +47,7 @@ func (r release) caddyfile(t *testing.T) string { return readFile(t, r.path("sto
 // hasOwnLayers also tells whether the release has overrides, which came with them.
 func (r release) hasOwnLayers() bool { return r.number >= 2 }
 
-// hasBilling tells whether it has quotas of your own, billing days, charges and top-ups.
+// hasBilling tells whether it has quotas of your own, billing days, charges, top-ups and concurrent layers.
 func (r release) hasBilling() bool { return r.number >= 3 }
 
 func TestWhatWasReleasedStillOpens(t *testing.T) {
@@ -160,11 +161,19 @@ func (s *stack) withStore(kind string) (nodes []*testbed.Redis, nodeOf func(key 
 func (r release) keysCount(t *testing.T, kind string) {
 	s := newStack(t).withPostgres()
 	s.postgres.Exec("UPDATE users SET plan = 'free'") // so that only the stored key can say Pro
-	_, nodeOf := s.withStore(kind)
+	nodes, nodeOf := s.withStore(kind)
 	s.run(r.caddyfile(t))
+	keysFile := r.path("keys." + kind + ".txt")
+	if r.hasBilling() { // with other markers, an upgrade would look like a loss of data
+		stored := regexp.MustCompile(`(?m)^rl:marker\S*`).FindAllString(readFile(t, keysFile), -1)
+		testbed.Eventually(t, "the same markers", func() bool { return stored != nil && slices.Equal(keysOf(t, nodes, "rl:marker*"), stored) })
+	}
 	avoidMinuteEnd()
-	restoreKeys(t, r.path("keys."+kind+".txt"), nodeOf)
+	restoreKeys(t, keysFile, nodeOf)
 
+	if r.hasBilling() { // first, since a place that is not renewed soon lapses
+		refused(t, s.client(), uploadsPath, "uploads")
+	}
 	equal(t, "logins", limitHeaders(t, passes(t, s.at("192.0.2.3"), login, 1)), "auth 7/10")
 	equal(t, "free", limitHeaders(t, passes(t, s.user("1"), lookup, 1)), "daily 196/200")
 	equal(t, "Pro", limitHeaders(t, passes(t, s.user("3"), lookup, 1)), "daily 4998/5000")
@@ -191,6 +200,8 @@ func (r release) keysCount(t *testing.T, kind string) {
 	}
 	if r.hasBilling() {
 		equal(t, "credits", limitHeaders(t, passes(t, s.user("3"), creditsPath, 1)), "credits 87/100")
+		equal(t, "credits by the calendar", limitHeaders(t, passes(t, s.user("1"), creditsPath, 1)), "credits 97/100")
+		exactly(t, 1, s.user("1"), reportsPath, "reports")
 	}
 }
 
@@ -251,12 +262,13 @@ func (r release) savedOverridesHold(t *testing.T) {
 	r.overridesHold(s.run(r.caddyfile(t)))
 }
 
-// overridesHold checks the rows of [storedOverrides] and [storedTopUp].
+// overridesHold checks the rows of [storedOverrides] and [storedTopUpAndOwnPlan].
 func (r release) overridesHold(s *stack) {
 	refused(s.t, s.at(blockedAddress), lookup, "blocked")
 	passes(s.t, s.at("2001:db8:5::1"), lookup, 3)
 	exactly(s.t, 5, s.user("2"), "/own/users", "users")
 	if r.hasBilling() {
 		equal(s.t, "a top-up", limitHeaders(s.t, passes(s.t, s.user("2"), creditsPath, 1)), "credits 149/150")
+		passes(s.t, s.userAt("3", blockedAddress), lookup, 1)
 	}
 }

@@ -227,74 +227,78 @@ CREATE TABLE cnpj_ratelimit.usage_batches (
 INSERT INTO cnpj_ratelimit.changed_days VALUES ('default', '2026-12-30 00:00:00+00');
 
 
-INSERT INTO cnpj_ratelimit.charges VALUES ('01a2c566-dfcf-7489-9472-2d11cfeaed30', '2026-12-30 05:23:03.246875+00', '2026-12-30 05:23:03.250335+00', 10, true, 'default', '3', '\x3e2911928baf1e6a067998eb9b7af36662de9c3d3d95065ede09844de78bd030', '{credits}', '[{"day": "2026-12-30", "plan": "pro", "layer": "credits", "spent": 10, "shadow": false, "quota_limit": 100}]');
+INSERT INTO cnpj_ratelimit.charges VALUES ('01a2c949-7c5f-737f-bb50-931c27736a89', '2026-12-30 23:29:26.1105+00', '2026-12-30 23:29:26.111394+00', 10, true, 'default', '3', '\x3e2911928baf1e6a067998eb9b7af36662de9c3d3d95065ede09844de78bd030', '{credits}', '[{"day": "2026-12-30", "plan": "pro", "layer": "credits", "spent": 10, "shadow": false, "quota_limit": 100}]');
 
 
 INSERT INTO cnpj_ratelimit.daily_usage VALUES ('2026-12-30', false, false, 200, 3, 0, 3, 0, 'default', '1', 'free');
 INSERT INTO cnpj_ratelimit.daily_usage VALUES ('2026-12-30', false, false, 5000, 1, 0, 1, 0, 'default', '3', 'pro');
 
 
-INSERT INTO cnpj_ratelimit.marked_stores VALUES ('default', '2026-12-30 05:23:02.813895+00');
+INSERT INTO cnpj_ratelimit.marked_stores VALUES ('default', '2026-12-30 23:29:25.653508+00');
 
 
-INSERT INTO cnpj_ratelimit.migrations VALUES (1, '2026-12-30 05:23:02.75171+00');
-INSERT INTO cnpj_ratelimit.migrations VALUES (2, '2026-12-30 05:23:02.75171+00');
-INSERT INTO cnpj_ratelimit.migrations VALUES (3, '2026-12-30 05:23:02.75171+00');
-INSERT INTO cnpj_ratelimit.migrations VALUES (4, '2026-12-30 05:23:02.75171+00');
-INSERT INTO cnpj_ratelimit.migrations VALUES (5, '2026-12-30 05:23:02.75171+00');
-INSERT INTO cnpj_ratelimit.migrations VALUES (6, '2026-12-30 05:23:02.75171+00');
-INSERT INTO cnpj_ratelimit.migrations VALUES (7, '2026-12-30 05:23:02.75171+00');
-INSERT INTO cnpj_ratelimit.migrations VALUES (8, '2026-12-30 05:23:02.75171+00');
+INSERT INTO cnpj_ratelimit.migrations VALUES (1, '2026-12-30 23:29:25.599583+00');
+INSERT INTO cnpj_ratelimit.migrations VALUES (2, '2026-12-30 23:29:25.599583+00');
+INSERT INTO cnpj_ratelimit.migrations VALUES (3, '2026-12-30 23:29:25.599583+00');
+INSERT INTO cnpj_ratelimit.migrations VALUES (4, '2026-12-30 23:29:25.599583+00');
+INSERT INTO cnpj_ratelimit.migrations VALUES (5, '2026-12-30 23:29:25.599583+00');
+INSERT INTO cnpj_ratelimit.migrations VALUES (6, '2026-12-30 23:29:25.599583+00');
+INSERT INTO cnpj_ratelimit.migrations VALUES (7, '2026-12-30 23:29:25.599583+00');
+INSERT INTO cnpj_ratelimit.migrations VALUES (8, '2026-12-30 23:29:25.599583+00');
 
 
-INSERT INTO cnpj_ratelimit.override_changes VALUES ('0', '2026-12-30 05:23:02.75171+00', '', '{}');
-INSERT INTO cnpj_ratelimit.override_changes VALUES ('732', '2026-12-30 05:23:07.755689+00', 'default', '{1,2,3}');
-INSERT INTO cnpj_ratelimit.override_changes VALUES ('732', '2026-12-30 05:23:07.755689+00', 'default', '{4}');
+INSERT INTO cnpj_ratelimit.override_changes VALUES ('0', '2026-12-30 23:29:25.599583+00', '', '{}');
+INSERT INTO cnpj_ratelimit.override_changes VALUES ('732', '2026-12-30 23:29:30.610129+00', 'default', '{1,2,3}');
+INSERT INTO cnpj_ratelimit.override_changes VALUES ('732', '2026-12-30 23:29:30.610129+00', 'default', '{4,5}');
 
 
-INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (1, 'default', NULL, '198.51.100.0/24', NULL, 0, NULL, 'raspagem de dados', '2026-12-30 05:23:07.755689+00', 'postgres', NULL, NULL, NULL);
-INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (2, 'default', NULL, '2001:db8:5::/48', 'burst', -1, NULL, 'integração', '2026-12-30 05:23:07.755689+00', 'postgres', NULL, NULL, NULL);
-INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (3, 'default', '2', NULL, 'users', 5, '2999-01-01 00:00:00+00', NULL, '2026-12-30 05:23:07.755689+00', 'postgres', NULL, NULL, NULL);
-INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (4, 'default', '2', NULL, 'credits', NULL, '2999-01-01 00:00:00+00', NULL, '2026-12-30 05:23:07.755689+00', 'postgres', 50, 'pedido-1', NULL);
+INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (1, 'default', NULL, '198.51.100.0/24', NULL, 0, NULL, 'raspagem de dados', '2026-12-30 23:29:30.610129+00', 'postgres', NULL, NULL, NULL);
+INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (2, 'default', NULL, '2001:db8:5::/48', 'burst', -1, NULL, 'integração', '2026-12-30 23:29:30.610129+00', 'postgres', NULL, NULL, NULL);
+INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (3, 'default', '2', NULL, 'users', 5, '2999-01-01 00:00:00+00', NULL, '2026-12-30 23:29:30.610129+00', 'postgres', NULL, NULL, NULL);
+INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (4, 'default', '2', NULL, 'credits', NULL, '2999-01-01 00:00:00+00', NULL, '2026-12-30 23:29:30.610129+00', 'postgres', 50, 'pedido-1', NULL);
+INSERT INTO cnpj_ratelimit.overrides OVERRIDING SYSTEM VALUE VALUES (5, 'default', '3', NULL, NULL, NULL, NULL, NULL, '2026-12-30 23:29:30.610129+00', 'postgres', 0, NULL, NULL);
 
 
-INSERT INTO cnpj_ratelimit.overrides_version VALUES ('2feb3f31-d8fb-4f5d-b92c-328558317ed3');
+INSERT INTO cnpj_ratelimit.overrides_version VALUES ('a6544f49-41f5-4385-9242-b11f6829edb8');
 
 
+INSERT INTO cnpj_ratelimit.quota_usage VALUES ('2026-12-30', false, false, 100, 2, 0, 2, 0, 'default', 'credits', '1', 'free');
 INSERT INTO cnpj_ratelimit.quota_usage VALUES ('2026-12-30', true, false, 100, 2, 0, 12, 0, 'default', 'credits', '3', 'pro');
 INSERT INTO cnpj_ratelimit.quota_usage VALUES ('2026-12-30', false, false, 1000, 3, 0, 3, 0, 'default', 'monthly', '1', 'free');
 INSERT INTO cnpj_ratelimit.quota_usage VALUES ('2026-12-30', false, false, -1, 1, 0, 1, 0, 'default', 'monthly', '3', 'pro');
+INSERT INTO cnpj_ratelimit.quota_usage VALUES ('2026-12-30', false, false, 3, 2, 0, 2, 0, 'default', 'reports', '1', 'free');
+INSERT INTO cnpj_ratelimit.quota_usage VALUES ('2026-12-30', false, false, 3, 2, 0, 2, 0, 'default', 'reports', '3', 'pro');
 
 
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de12-7ae9-83ac-0f0060e26cb2', '2026-12-30 05:23:02.802682+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de17-71d4-9eb7-84b7cbb3966d', '2026-12-30 05:23:02.807114+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de1a-78ca-875b-a1ef98f61124', '2026-12-30 05:23:02.810549+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de1c-7f36-adda-e9440a744981', '2026-12-30 05:23:02.81295+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de1d-7674-94f7-b3c289bf9d47', '2026-12-30 05:23:02.813403+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de1e-77e9-9197-60ea5fadaf79', '2026-12-30 05:23:02.814494+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de1f-7011-9c0a-55a21fa590ac', '2026-12-30 05:23:02.815004+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de1f-7663-8a0c-8963b8e643c4', '2026-12-30 05:23:02.815399+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de1f-7e63-be8a-aa00755a4d22', '2026-12-30 05:23:02.815899+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de20-74e4-93bd-bd286ed5283b', '2026-12-30 05:23:02.816305+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de20-7b40-93b4-20e09d95ea52', '2026-12-30 05:23:02.816703+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de21-710c-9961-bd9089d67548', '2026-12-30 05:23:02.817065+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de21-76f9-afd7-bfff42173473', '2026-12-30 05:23:02.817435+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de21-7d6a-9825-c670434ee156', '2026-12-30 05:23:02.817838+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de22-74e6-bedb-8f49b99debdc', '2026-12-30 05:23:02.818306+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de22-7ad6-9302-f19d0690586f', '2026-12-30 05:23:02.818677+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de23-7187-b1d0-fbe5479067fa', '2026-12-30 05:23:02.819095+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de23-76b1-bad8-fdc9cf89980e', '2026-12-30 05:23:02.819418+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de23-7e9d-989e-8855c8c6fccb', '2026-12-30 05:23:02.819913+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de24-7af0-a9d5-ee673d0499a6', '2026-12-30 05:23:02.820683+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de25-74ee-ad01-40ae8ea24349', '2026-12-30 05:23:02.821308+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 5, false);
-INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c566-de39-750c-b58f-ec5bd08a0fa7', '2026-12-30 05:23:02.841315+00', 'default', 'locks', NULL, 'anon', '192.0.2.8', 'localhost', 'GET', '/own/locks', '/own/locks', NULL, 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a88-74e5-b039-7aa70bc66bfd', '2026-12-30 23:29:25.640306+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a89-7cbe-b034-9244c1d220fe', '2026-12-30 23:29:25.641796+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8b-735b-9141-e9e49e62d4fd', '2026-12-30 23:29:25.643209+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8b-7cfb-99cb-252b78573ab4', '2026-12-30 23:29:25.643811+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8c-71c9-8c89-14f410e83236', '2026-12-30 23:29:25.644111+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8c-78f4-8359-bdb995e4826c', '2026-12-30 23:29:25.644559+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8c-7f6f-8c71-d06f00e0cb65', '2026-12-30 23:29:25.644964+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8d-7554-983e-ae5d0b27177e', '2026-12-30 23:29:25.645333+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8d-7ba6-a2ca-a53b5af1c99a', '2026-12-30 23:29:25.645728+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8e-719a-84d7-77837ae8c6be', '2026-12-30 23:29:25.6461+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8e-78fe-949f-3bd1d826e732', '2026-12-30 23:29:25.646562+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8e-7d6e-b58e-85b9b50abb69', '2026-12-30 23:29:25.646839+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8f-730a-af04-096f52cdb237', '2026-12-30 23:29:25.64719+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a8f-7b2f-b243-3ee206a00844', '2026-12-30 23:29:25.647699+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a90-7220-9994-2bd3641a4f9e', '2026-12-30 23:29:25.648132+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a90-7741-93bd-877f00b2f1e6', '2026-12-30 23:29:25.648453+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a91-702e-8c4a-b23992ef5771', '2026-12-30 23:29:25.649011+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a91-749a-a72b-b7fae0dbec00', '2026-12-30 23:29:25.649287+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a91-782a-bff8-45c31faad2de', '2026-12-30 23:29:25.64951+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a91-7c1d-9c3f-263a0515f4a5', '2026-12-30 23:29:25.649757+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 1, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7a91-7f87-abbc-760d0986b61b', '2026-12-30 23:29:25.64997+00', 'default', 'burst', NULL, 'anon', '192.0.2.1', 'localhost', 'GET', '/api/cnpj/1', '/api/cnpj/', 'visitante-ação', 5, false);
+INSERT INTO cnpj_ratelimit.throttle_events VALUES ('01a2c949-7aa1-7506-b081-852fd8d4d3dc', '2026-12-30 23:29:25.665314+00', 'default', 'locks', NULL, 'anon', '192.0.2.8', 'localhost', 'GET', '/own/locks', '/own/locks', NULL, 1, false);
 
 
-INSERT INTO cnpj_ratelimit.usage_batches VALUES ('default', '2026-12-30', '01a2c566-f157-76eb-921c-a82344d77a8d');
-INSERT INTO cnpj_ratelimit.usage_batches VALUES ('default', '2026-12-30', '01a2c566-f157-7785-8766-ed2d7ac13a68');
+INSERT INTO cnpj_ratelimit.usage_batches VALUES ('default', '2026-12-30', '01a2c949-8dd3-77b3-bcae-4ece6c7b68da');
+INSERT INTO cnpj_ratelimit.usage_batches VALUES ('default', '2026-12-30', '01a2c949-8dd3-7b2e-bace-f8845ebde96b');
 
 
-SELECT pg_catalog.setval('cnpj_ratelimit.overrides_id_seq', 4, true);
+SELECT pg_catalog.setval('cnpj_ratelimit.overrides_id_seq', 5, true);
 
 
 ALTER TABLE ONLY cnpj_ratelimit.charges
