@@ -3,6 +3,8 @@ package e2e
 import (
 	"strings"
 	"testing"
+
+	"github.com/cnpj-ratelimit/caddy-cnpj-ratelimit/internal/testbed"
 )
 
 const readme = "../README.md"
@@ -50,6 +52,19 @@ func TestTheReadmesOwnLayer(t *testing.T) {
 	exactly(t, 20, signedIn(s.visitor(), claims{"sub": "3", "plan": "pro"}), "/v1/exports", "exports")
 	for range 2 {
 		exactly(t, 2, s.visitor(), "/v1/exports", "exports")
+	}
+}
+
+func TestTheReadmesCreditsLeaveLoginOpen(t *testing.T) {
+	t.Parallel()
+	s := newStack(t)
+	s.run(readmeSite(t, blockWith(t, readme, "layer credits")))
+
+	for _, client := range []testbed.Client{s.user("1"), s.visitor()} {
+		passes(t, client, "/v1/search", 2)
+		exactly(t, 90, client, "/v1/orders", "credits")
+		passes(t, client, "/v1/auth/login", 1)
+		passes(t, client, "/v1/health", 1)
 	}
 }
 
