@@ -9,13 +9,11 @@ func measureUsersMemory(shared *lab) {
 	users := run{l.caddy(limiter(l.redis.URL, highLimit), "respond 200"), l.asUsers(mostUsers, lookup)}
 
 	fmt.Println("\n| Requests of a million users | Highest memory, MB |\n| --- | --- |")
-	highest := 0
 	for _, mark := range []int{mostUsers, 2 * mostUsers} {
 		for users.served < mark {
 			users.wrk(l, 2*longRun)
-			highest = max(highest, users.caddy.MemoryMB())
 		}
-		fmt.Printf("| %d | %d |\n", users.served, highest)
+		fmt.Printf("| %d | %d |\n", users.served, users.caddy.PeakMemoryMB())
 	}
 	users.mustNotHaveDegraded(l)
 }

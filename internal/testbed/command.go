@@ -105,3 +105,15 @@ func (c *Caddy) MemoryMB() int {
 	must(c.t, err)
 	return kilobytes * 1024 / 1e6
 }
+
+// PeakMemoryMB is the highest that [Caddy.MemoryMB] has been. It works on Linux alone.
+func (c *Caddy) PeakMemoryMB() int {
+	c.t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.proc.cmd.Process.Pid))
+	must(c.t, err)
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	var kilobytes int
+	_, err = fmt.Sscan(peak, &kilobytes)
+	must(c.t, err)
+	return kilobytes * 1024 / 1e6
+}
