@@ -37,7 +37,7 @@ func TestABatchSentTwiceIsStoredOnce(t *testing.T) {
 
 func TestOddTextSpoilsNoBatch(t *testing.T) {
 	t.Parallel()
-	pg := testbed.StartPostgres(t)
+	pg := testbed.StartPostgresWithTemplates(t)
 	var rows []row
 	for _, text := range []string{"\x00", "\xff\xfe", "\xed\xa0\x80", "\u2028\u2029", `\u0000"');--`, "<\n>", "a" + strings.Repeat("😀", 999)} {
 		r := newRow(Event{OccurredAt: t0, UserID: text, Host: text, Method: text, Path: text, VisitorID: text})

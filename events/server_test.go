@@ -125,7 +125,7 @@ func TestTheDocsGrantsNeedNoSuperuser(t *testing.T) {
 	_, section, _ := strings.Cut(string(docs), "## Migrations and grants")
 	blocks := regexp.MustCompile("(?s)```sql\n(.*?)```").FindAllStringSubmatch(section, 2)
 
-	pg := testbed.StartPostgres(t)
+	pg := testbed.StartPostgresWithTemplates(t)
 	pg.Exec("CREATE ROLE administrator LOGIN CREATEROLE; CREATE ROLE app LOGIN")
 	pg.Exec("CREATE DATABASE shop OWNER administrator")
 	urlOf := func(role string) string { return "postgres://" + role + "@" + pg.Addr + "/shop" }

@@ -9,14 +9,30 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing/fstest"
 )
 
-// createCluster fills dir with an empty Postgres cluster.
-func createCluster(dir string) error {
-	files, err := emptyCluster()
+// A cluster gives the files of an empty Postgres cluster. It runs the slow initdb once, and keeps
+// them in memory so that none are left behind.
+type cluster func() (fs.FS, error)
+
+var (
+	wholeCluster cluster = sync.OnceValues(func() (fs.FS, error) { return initdb("") })
+
+	// The template databases are two thirds of the files, and copying is most of the cost of a start.
+	smallCluster cluster = sync.OnceValues(func() (fs.FS, error) {
+		return initdb(`UPDATE pg_database SET datistemplate = false
+			DROP DATABASE template0
+			DROP DATABASE template1
+		`)
+	})
+)
+
+func (c cluster) copyTo(dir string) error {
+	files, err := c()
 	if err != nil {
 		return err
 	}
@@ -26,8 +42,8 @@ func createCluster(dir string) error {
 	return giveToPostgres(dir)
 }
 
-// emptyCluster runs the slow initdb once, and keeps its files in memory so that none are left behind.
-var emptyCluster = sync.OnceValues(func() (fs.FS, error) {
+// initdb makes a cluster, runs SQL in it, one statement to a line, and returns its files.
+func initdb(sql string) (fs.FS, error) {
 	dir, err := os.MkdirTemp("", "testbed-")
 	if err != nil {
 		return nil, err
@@ -36,13 +52,12 @@ var emptyCluster = sync.OnceValues(func() (fs.FS, error) {
 	if err := giveToPostgres(dir); err != nil {
 		return nil, err
 	}
-	cmd, err := postgresCommand("initdb", dir,
-		"--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--wal-segsize=1", "--no-sync")
-	if err != nil {
+	if err := runPostgresCommand("", "initdb", dir,
+		"-D", dir, "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--wal-segsize=1", "--no-sync"); err != nil {
 		return nil, err
 	}
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("initdb: %w\n%s", err, output)
+	if err := runPostgresCommand(sql, "postgres", dir, "--single", "-D", dir, "-c", "fsync=off", "-c", "exit_on_error=on", "postgres"); err != nil {
+		return nil, err
 	}
 
 	files, disk := fstest.MapFS{}, os.DirFS(dir)
@@ -56,9 +71,21 @@ var emptyCluster = sync.OnceValues(func() (fs.FS, error) {
 		}
 		return err
 	})
-})
+}
 
-// postgresCommand prepares one of Postgres's programs to work on the cluster in dir.
+func runPostgresCommand(input, program, dir string, args ...string) error {
+	cmd, err := postgresCommand(program, dir, args...)
+	if err != nil {
+		return err
+	}
+	cmd.Stdin = strings.NewReader(input)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", program, err, output)
+	}
+	return nil
+}
+
+// postgresCommand prepares one of Postgres's programs to run in dir.
 func postgresCommand(program, dir string, args ...string) (*exec.Cmd, error) {
 	path, err := exec.LookPath(program)
 	if err != nil {
@@ -73,7 +100,7 @@ func postgresCommand(program, dir string, args ...string) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(path, append([]string{"-D", dir}, args...)...)
+	cmd := exec.Command(path, args...)
 	cmd.Dir = dir
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: owner}
 	return cmd, nil

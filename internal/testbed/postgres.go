@@ -23,13 +23,24 @@ type Postgres struct {
 	paused []int
 }
 
-// StartPostgres starts an empty Postgres.
+// StartPostgres starts an empty Postgres, whose only database is "postgres".
 func StartPostgres(t T) *Postgres {
+	t.Helper()
+	return startPostgres(t, smallCluster)
+}
+
+// StartPostgresWithTemplates is slower, and has the template databases that CREATE DATABASE needs.
+func StartPostgresWithTemplates(t T) *Postgres {
+	t.Helper()
+	return startPostgres(t, wholeCluster)
+}
+
+func startPostgres(t T, files cluster) *Postgres {
 	t.Helper()
 	port := FreePort(t)
 	p := &Postgres{Addr: loopback(port), t: t, port: port, dir: tempDir(t)}
 	p.URL = "postgres://postgres@" + p.Addr + "/postgres?sslmode=disable"
-	must(t, createCluster(p.dir))
+	must(t, files.copyTo(p.dir))
 
 	var err error
 	p.Pool, err = pgxpool.New(context.Background(), p.URL)
@@ -51,7 +62,7 @@ func (p *Postgres) Exec(sql string, args ...any) {
 func (p *Postgres) Start() {
 	p.t.Helper()
 	cmd, err := postgresCommand("postgres", p.dir,
-		"-p", strconv.Itoa(p.port), "-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories=",
+		"-D", p.dir, "-p", strconv.Itoa(p.port), "-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories=",
 		"-c", "fsync=off", "-c", "shared_buffers=16MB", "-c", "dynamic_shared_memory_type=mmap")
 	must(p.t, err)
 	p.Pool.Reset()
