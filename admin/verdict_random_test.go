@@ -130,7 +130,11 @@ func (w *world) check() {
 
 func TestAVerdictIsWhatTheNextRequestGets(t *testing.T) {
 	t.Parallel()
-	const seeds, steps = 12, 30
+	const steps = 30
+	seeds, enough := 12, 10
+	if testing.Short() {
+		seeds, enough = 2, 1
+	}
 	onEachStore(t, func(t *testing.T, r *rig) {
 		var pros []string
 		for seed := range seeds {
@@ -148,7 +152,7 @@ func TestAVerdictIsWhatTheNextRequestGets(t *testing.T) {
 			must(t, r.anonymous.Site.Limiter().Overrides.Refresh(t.Context()))
 		}
 		for _, kind := range []string{"user 200", "user 429", "address 200", "address 429", "account 200", "account 429", "anywhere 200"} {
-			equal(t, fmt.Sprint("enough of ", kind, " in ", seen), seen[kind] >= 10, true)
+			equal(t, fmt.Sprint("enough of ", kind, " in ", seen), seen[kind] >= enough, true)
 		}
 	})
 }

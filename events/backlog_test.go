@@ -35,6 +35,9 @@ func (r rig) countUsers(users int) {
 }
 
 func TestABacklogGoesToTheSpoolWhileAnInsertIsSlow(t *testing.T) {
+	if testing.Short() {
+		t.Skip("sits through seconds of slow inserts")
+	}
 	t.Parallel()
 	c := newConsole(t)
 	r, speedUp := c.rig, slowDown(c.pg)
@@ -97,6 +100,9 @@ func TestABacklogThatTheSpoolRefusesWaitsForPostgres(t *testing.T) {
 }
 
 func TestABacklogOfUsageGoesToTheSpool(t *testing.T) {
+	if testing.Short() {
+		t.Skip("sits through seconds of slow inserts")
+	}
 	t.Parallel()
 	c := newConsole(t)
 	speedUp := slowDown(c.pg)
@@ -126,6 +132,9 @@ func TestSmallFilesAreDeliveredTogether(t *testing.T) {
 
 // Not parallel: the stop is timed, and the race detector makes spooling costly.
 func TestAStopIsShortAndLosesNothing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("sits through the real timeouts of a stop")
+	}
 	const refusals, users = 8 * rowsInBatch, 4 * usageRowsInBatch
 	for name, spoil := range map[string]func(*testbed.Postgres) (undo func()){
 		"slow": slowDown,

@@ -151,6 +151,9 @@ func TestNoSchemaIsEmptyButNoServerIsAnError(t *testing.T) {
 }
 
 func TestAServerThatHangsIsNoSlowQuery(t *testing.T) {
+	if testing.Short() {
+		t.Skip("sits through two real timeouts")
+	}
 	t.Parallel()
 	c := newConsole(t)
 	equal(t, "before", shown(c.Top(t.Context(), Filter{}, "ip", 1)), "[]")

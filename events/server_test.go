@@ -34,6 +34,9 @@ func TestWhatIsDroppedComesBack(t *testing.T) {
 	for table := range strings.SplitSeq("migrations, "+allButMigrations, ", ") {
 		drops = append(drops, "TABLE "+table)
 	}
+	if testing.Short() {
+		drops = drops[:3]
+	}
 	policy := &retentionPolicy{limiter: "default"}
 	c.rig.maintenance.policy.Store(policy)
 	for _, drop := range drops {

@@ -33,15 +33,19 @@ func TestSummariesGiveTheAnswersOfTheEvents(t *testing.T) {
 	c.rig.db.topValuesPerDay = 12
 	c.pg.Exec(skewedEvents)
 
+	filters, limits := []Filter{{}, {Since: t0, Until: t0.Add(4*day + time.Minute)}, {Layer: "daily"}}, []int{2, 8, 40}
+	if testing.Short() {
+		filters, limits = filters[1:2], limits[1:2]
+	}
 	check := func(when string) {
 		t.Helper()
-		for _, f := range []Filter{{}, {Since: t0, Until: t0.Add(4*day + time.Minute)}, {Layer: "daily"}} {
+		for _, f := range filters {
 			since, until := f.period()
 			for by, value := range map[string]string{
 				"ip": "ip", "path": "path", "route": "route", "plan": "plan", "user_id": "user_id", "visitor_id": "visitor_id",
 				ByAddress: "ip", ByNetwork: "set_masklen(ip::cidr, 24)",
 			} {
-				for _, limit := range []int{2, 8, 40} {
+				for _, limit := range limits {
 					equal(t, fmt.Sprintf("%s: top %d by %s of %+v", when, limit, by, f), shown(c.Top(t.Context(), f, by, limit)),
 						scalar(t, c.pg, fmt.Sprintf(`SELECT '[' || coalesce(string_agg(concat_ws(' ', '{' || k, h, s, c || '}'), ' '), '') || ']' FROM (
 						SELECT regexp_replace(%[1]s::text, '(.)/32', '\1') k, sum(hits) h, sum(hits * shadow::int) s, count(DISTINCT coalesce(user_id, ip::text)) c

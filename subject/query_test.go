@@ -135,6 +135,9 @@ func TestErrorForOneValueSparesTheRestOfItsBatch(t *testing.T) {
 }
 
 func TestLockOnOneTableHoldsUpOnlyItsQuery(t *testing.T) {
+	if testing.Short() {
+		t.Skip("sits through two real timeouts")
+	}
 	t.Parallel()
 	pg := startCustomers(t, 100)
 	key := func(r *Resolver, i int) bool { return hasOwnKey(r, i, "office") }

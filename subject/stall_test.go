@@ -18,6 +18,9 @@ func arriving(n int, over time.Duration, request func(i int) (ok bool)) (failed 
 }
 
 func TestNewCustomersSitOutAStall(t *testing.T) {
+	if testing.Short() {
+		t.Skip("sits through three real stalls")
+	}
 	const customers, addresses = 9000, 500
 	pg := startCustomers(t, customers)
 	for name, begin := range map[string]func() (end func()){
@@ -70,6 +73,9 @@ func awaitConnections(t *testing.T, pg *testbed.Postgres, want int) {
 }
 
 func TestLookupsWaitForTheConnectionThatWorks(t *testing.T) {
+	if testing.Short() {
+		t.Skip("spreads its requests over seconds")
+	}
 	const customers = 2000
 	pg := startCustomers(t, customers)
 	for name, stopConnections := range map[string]func(*testbed.Proxy){

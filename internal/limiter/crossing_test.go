@@ -86,9 +86,13 @@ func (c *crossing) String() string {
 func (c *crossing) isConcurrent() bool { return strings.Contains(c.settings, "concurrent") }
 
 func crossings(onError string, shadow bool) (all []*crossing) {
-	for _, kind := range layerKinds {
+	for i, kind := range layerKinds {
+		besides := []bool{false, true}
+		if testing.Short() {
+			besides = []bool{i%2 == 1}
+		}
 		for override := range overrideKinds {
-			for _, beside := range []bool{false, true} {
+			for _, beside := range besides {
 				n := len(all)
 				c := &crossing{kind, override, beside, fmt.Sprint("u", n), fmt.Sprintf("10.0.%d.%d", n/200, 1+n%200), onError, shadow}
 				if c.layer == "" {
