@@ -163,7 +163,7 @@ func TestAReloadShortensWhatItShortens(t *testing.T) {
 func TestTimeIsAnArgument(t *testing.T) {
 	t.Parallel()
 	r := serveOn(t, testbed.StartPostgres(t), site.JWT, block("daily", "limit free 1"), "cnpj_ratelimit refund 5xx")
-	user, midnight := r.SignedIn("1"), time.Date(2031, time.March, 1, 0, 0, 0, 0, site.Zone)
+	user, midnight := r.SignedIn("1"), time.Date(2087, time.March, 1, 0, 0, 0, 0, site.Zone)
 
 	slow, outcome := r.begin(midnight.Add(-time.Minute), user, account)
 	equal(t, "the day's first request", outcome, limiter.Allowed)
@@ -178,7 +178,7 @@ func TestTimeIsAnArgument(t *testing.T) {
 	equal(t, "after a refund of the day before", outcome, limiter.Refused)
 	r.stop()
 	equal(t, "usage", r.rows("SELECT day, spent, refunded FROM cnpj_ratelimit.daily_usage WHERE limiter = $1 ORDER BY day"),
-		"(2031-02-28,1,1) (2031-03-01,1,0)")
+		"(2087-02-28,1,1) (2087-03-01,1,0)")
 }
 
 func TestAShadowLayerCausesNo503(t *testing.T) {

@@ -71,6 +71,12 @@ func Serve(t testing.TB, lines ...string) Client {
 	t.Helper()
 	s := newSite(t, fmt.Sprint("site-", sites.Add(1)))
 	s.Reload(lines...)
+
+	// Counts start afresh at midnight. A reload does not wait, or a test's counts would end in its middle.
+	for _, zone := range []*time.Location{Zone, time.UTC} {
+		year, month, day := time.Now().In(zone).Date()
+		waitIfNear(time.Date(year, month, day+1, 0, 0, 0, 0, zone), time.Minute)
+	}
 	return Client{Site: s, t: t, ip: "192.0.2.1", header: http.Header{}}
 }
 
@@ -109,11 +115,9 @@ func (s *Site) Reload(lines ...string) {
 	s.t.Helper()
 	must(s.t, s.load(lines))
 
-	// Counts start afresh at the end of a day, and those of auth at the end of a minute.
-	now := time.Now().In(Zone)
-	waitIfNear(time.Date(now.Year(), now.Month(), now.Day()+1, 0, 0, 0, 0, Zone), time.Minute)
+	// The counts of auth start afresh at the end of a minute.
 	if strings.Contains(strings.Join(lines, "\n"), "cnpj_ratelimit auth") {
-		waitIfNear(now.Truncate(time.Minute).Add(time.Minute), 3*time.Second)
+		waitIfNear(time.Now().Truncate(time.Minute).Add(time.Minute), 3*time.Second)
 	}
 }
 
