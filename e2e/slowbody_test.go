@@ -41,12 +41,14 @@ func TestSlowBodiesOverEachProtocol(t *testing.T) {
 
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(readFile(t, ca.File)))
-	overQUIC := &http3.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
-	t.Cleanup(func() { _ = overQUIC.Close() })
-	transports := map[int]http.RoundTripper{
-		1: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true},
-		2: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true, ForceAttemptHTTP2: true},
-		3: overQUIC,
+	// Each request has its own transport. One that is handed another's closing connection cannot send its body again.
+	transportOf := func(major int) http.RoundTripper {
+		if major < 3 {
+			return &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true, ForceAttemptHTTP2: major == 2}
+		}
+		overQUIC := &http3.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
+		t.Cleanup(func() { _ = overQUIC.Close() })
+		return overQUIC
 	}
 	// post sends the start of a body, and ends it after a pause.
 	post := func(major int, path, start string, pause time.Duration) string {
@@ -57,7 +59,7 @@ func TestSlowBodiesOverEachProtocol(t *testing.T) {
 		context.AfterFunc(ctx, func() { _ = client.Close() })
 		request, _ := http.NewRequestWithContext(ctx, http.MethodPost, fmt.Sprintf("https://%s:%d%s", ip, s.port, path), io.MultiReader(strings.NewReader(start), rest))
 		request.Header.Set("Content-Type", urlencoded)
-		response, err := transports[major].RoundTrip(request)
+		response, err := transportOf(major).RoundTrip(request)
 		if err != nil {
 			return err.Error()
 		}
@@ -68,8 +70,7 @@ func TestSlowBodiesOverEachProtocol(t *testing.T) {
 
 	const late, never = 13 * time.Second, time.Hour
 	var uploads sync.WaitGroup
-	for major := range transports {
-		proto := map[int]string{1: "HTTP/1.1", 2: "HTTP/2.0", 3: "HTTP/3.0"}[major]
+	for major, proto := range map[int]string{1: "HTTP/1.1", 2: "HTTP/2.0", 3: "HTTP/3.0"} {
 		uploads.Go(func() {
 			// A timeout ends an HTTP/1 connection, which reverse_proxy may report as the client's leaving.
 			got := strings.Replace(post(major, "/login", "username=ana&password=guess", never), "1.1 499", "1.1 408", 1)
@@ -84,7 +85,7 @@ func TestSlowBodiesOverEachProtocol(t *testing.T) {
 	equal(t, "guesses at the app", guesses.Load(), 0)
 
 	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, fmt.Sprintf("https://%s:%d/login", ip, s.port), nil)
-	response, err := transports[1].RoundTrip(request)
+	response, err := transportOf(1).RoundTrip(request)
 	must(t, err)
 	must(t, response.Body.Close())
 	equal(t, "the address's counter", limitHeaders(t, testbed.Response{Header: response.Header}), "logins 95/99")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -34,7 +35,10 @@ func TestCharges(t *testing.T) {
 func chargeGoesPastTheLimit(t *testing.T, user string, a, b instance) {
 	equal(t, "a request", a.spend(user, 10).Code, http.StatusOK)
 	answer := answers(t, a.charge(user, "1", 500, "credits"), http.StatusOK)
-	equal(t, "the answer", answer.Body.String(), b.console(http.MethodGet, "/api/users/"+user, "").Body.String())
+	// Two readings of a window's end differ by a millisecond or so, which may round to another second.
+	windowEnd := regexp.MustCompile(`("layer":"tokens"[^}]*"reset_at":)"[^"]*"`)
+	usage := b.console(http.MethodGet, "/api/users/"+user, "")
+	equal(t, "the answer", windowEnd.ReplaceAllString(answer.Body.String(), "$1"), windowEnd.ReplaceAllString(usage.Body.String(), "$1"))
 	equal(t, "the next request", b.spend(user, 1).Summary(), "429 credits 0/100")
 	answers(t, b.charge(user, "2", 1_000_000_000, "credits"), http.StatusOK)
 	answers(t, b.charge(user, "3", 0, "credits"), http.StatusOK)
