@@ -93,12 +93,10 @@ func TestHealthSaysWhenOverridesCannotBeRead(t *testing.T) {
 	t.Parallel()
 	r := withHistory(t)
 	testbed.Eventually(t, "good health", func() bool { return r.health().Overrides.OK })
-	testbed.Eventually(t, "bad health", func() bool {
-		// Each time, since the migration at the limiter's start may come late, and puts the table back.
-		r.postgres.Exec("DROP TABLE IF EXISTS cnpj_ratelimit.overrides_version")
-		return !r.health().Overrides.OK
-	})
-	r.shows("/health", "the table has not been created yet", "applies the last list")
+	r.postgres.Exec("ALTER TABLE cnpj_ratelimit.override_changes RENAME ids TO lost") // a migration would put a dropped table back
+	testbed.Eventually(t, "bad health", func() bool { return !r.health().Overrides.OK })
+	equal(t, "the whole's health", r.health().OK, false)
+	r.shows("/health", "does not exist", "applies the last list")
 }
 
 func TestNoticesSayWhatHappened(t *testing.T) {
