@@ -11,7 +11,10 @@ export default function Layout({ children }: LayoutProps<"/">) {
         <nav>
           <b>CNPJ example</b>
           <Link href="/">Search</Link>
-          <Link href="/account">Account</Link>
+          {/* That page is rendered for each request, so a prefetch would bring only an empty one. */}
+          <Link href="/account" prefetch={false}>
+            Account
+          </Link>
         </nav>
         <main>{children}</main>
         <footer className="soft">Every company and partner here is made up. This is not the real CNPJ Aberto.</footer>
