@@ -91,12 +91,15 @@ func TestRedisFaults(t *testing.T) {
 func (s *stack) nobodyWaitsForRedis() {
 	s.t.Helper()
 	const requests = 10
-	trips, start := s.metric("store_latency_seconds_count"), time.Now()
-	for range requests {
-		s.visitor().Get(lookup)
-	}
-	between(s.t, "time for requests in turn", time.Since(start), 0, requests*redisTimeout/2)
-	equal(s.t, "trips to Redis", s.metric("store_latency_seconds_count"), trips)
+	// Eventually, since a trip that began before the outage was noticed may end meanwhile.
+	testbed.Eventually(s.t, "requests that make no trip to Redis", func() bool {
+		trips, start := s.metric("store_latency_seconds_count"), time.Now()
+		for range requests {
+			s.visitor().Get(lookup)
+		}
+		between(s.t, "time for requests in turn", time.Since(start), 0, requests*redisTimeout/2)
+		return s.metric("store_latency_seconds_count") == trips
+	})
 }
 
 func TestLostReplyIsChargedOnce(t *testing.T) {

@@ -21,7 +21,8 @@ func TestNewCustomersSitOutAStall(t *testing.T) {
 	if testing.Short() {
 		t.Skip("sits through three real stalls")
 	}
-	const customers, addresses = 9000, 500
+	// They come at 3,000 a second. With more, the test would time how fast the machine catches up.
+	const customers, addresses = 3000, 500
 	pg := startCustomers(t, customers)
 	for name, begin := range map[string]func() (end func()){
 		"api_keys is locked": func() func() { return pg.Lock("api_keys") },
@@ -32,7 +33,7 @@ func TestNewCustomersSitOutAStall(t *testing.T) {
 			r := newResolver(t, bothQueries(pg.URL))
 			must(t, r.Trials()["api_key: query"](t.Context()))
 			time.AfterFunc(2*time.Second, begin())
-			equal(t, "customers not recognised", arriving(customers, 3*time.Second, func(i int) bool {
+			equal(t, "customers not recognised", arriving(customers, time.Second, func(i int) bool {
 				return hasOwnKey(r, i, strconv.Itoa(i%addresses)) && hasOwnPlan(r, i)
 			}), 0)
 		})
