@@ -59,6 +59,7 @@ func TestAnOutageLeavesKeysUnresolvedAndBarsNobody(t *testing.T) {
 			equal(t, "a key with an old answer", r.Identify(t0.Add(time.Hour), header("X-API-Key", "one"), "office"), Subject{User: "1"})
 			end()
 			testbed.Eventually(t, "lookups to work again", func() bool { return r.CheckDatabase() == nil })
+			settle(t, r.keys.query) // a request that joins a lookup from the outage may share its timeout
 			equal(t, "customers not recognised afterwards", together(customers, func(i int) bool { return hasOwnKey(r, i, "office") }), 0)
 		})
 	}
