@@ -136,6 +136,17 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func TestAMissingTableIsReportedUntilItIsCreated(t *testing.T) {
+	t.Parallel()
+	pg := testbed.StartPostgres(t)
+	r := rig{t: t, pg: pg}.sibling(pg.URL, t.TempDir())
+	if err := r.Refresh(t.Context()); fmt.Sprint(err) != "the table has not been created yet" {
+		t.Errorf("before the migrations: got %v", err)
+	}
+	r.migrate()
+	r.refresh()
+}
+
 func TestTransactionsOfTheAppDoNotConflict(t *testing.T) {
 	r := newRig(t)
 	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable} {
