@@ -137,7 +137,7 @@ func TestQuotaResetsAtLocalMidnight(t *testing.T) {
 			s.serve(onRedis, withJWT, "cnpj_ratelimit daily {\nlimit free 1\n"+setting+"\n}")
 			local := zone(name)
 			avoidMidnight(local)
-			midnight, today := nextMidnight(local), time.Now().In(local)
+			midnight, today := testbed.NextMidnight(local), time.Now().In(local)
 			s.set("rl:day:1:"+today.AddDate(0, 0, -1).Format("20060102"), 1, time.Hour)
 
 			r := exactly(t, 1, s.user("1"), account, "daily")

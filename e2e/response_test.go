@@ -32,7 +32,7 @@ func TestRefusal(t *testing.T) {
 		"layer":       "daily",
 		"limit":       1,
 		"retry_after": intHeader(t, r.Response, "Retry-After"),
-		"reset_at":    nextMidnight(saoPaulo).Format(time.RFC3339),
+		"reset_at":    testbed.NextMidnight(saoPaulo).Format(time.RFC3339),
 		"upgrade_url": "https://example.com/pro?from=429&a=b",
 	}}))
 	equal(t, "Cache-Control", r.Header.Get("Cache-Control"), "no-store")

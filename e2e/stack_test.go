@@ -221,21 +221,6 @@ func zone(name string) *time.Location {
 	return location
 }
 
-func nextMidnight(location *time.Location) time.Time {
-	year, month, day := time.Now().In(location).Date()
-	return time.Date(year, month, day+1, 0, 0, 0, 0, location)
-}
-
-// avoidMidnight waits for the next day if a quota could reset in the middle of a test.
-func avoidMidnight(location *time.Location) {
-	if left := time.Until(nextMidnight(location)); left < 2*time.Minute {
-		time.Sleep(left + time.Second)
-	}
-}
-
-// avoidMinuteEnd does the same for the calendar minute that auth counts in.
-func avoidMinuteEnd() {
-	if left := time.Until(time.Now().Truncate(time.Minute).Add(time.Minute)); left < 10*time.Second {
-		time.Sleep(left + 100*time.Millisecond)
-	}
-}
+// These margins leave time for a test that starts real servers.
+func avoidMidnight(zone *time.Location) { testbed.AvoidMidnight(zone, 2*time.Minute) }
+func avoidMinuteEnd()                   { testbed.AvoidMinuteEnd(10 * time.Second) }

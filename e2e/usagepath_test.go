@@ -40,7 +40,7 @@ func TestUsagePathAnswersOnlyItsOwnRequests(t *testing.T) {
 	s := newStack(t).serve(daily, withJWT, "cnpj_ratelimit usage_path "+usagePath)
 	passes(t, s.user("1"), account, 3)
 
-	reset := nextMidnight(saoPaulo)
+	reset := testbed.NextMidnight(saoPaulo)
 	want := fmt.Sprintf(`{"plan": "free", "layers": [{"layer": "daily", "plan": "free", "limit": 200, "used": 3,
 		"period_start": %q, "reset_at": %q, "refused": false, "shadow": false}]}`,
 		reset.AddDate(0, 0, -1).Format(time.RFC3339), reset.Format(time.RFC3339))

@@ -207,9 +207,7 @@ func (c *crossing) run(r *rig, console live.Limiter) (passed int) {
 	t, what := r.t, c.String()
 	client := r.From(c.ip).With("X-API-Key", "key-"+c.user)
 	if c.layer == "auth" { // its count starts afresh with each minute
-		if left := time.Until(time.Now().Truncate(time.Minute).Add(time.Minute)); left < 2*time.Second {
-			time.Sleep(left)
-		}
+		testbed.AvoidMinuteEnd(2 * time.Second)
 	}
 	for n := 1; n <= crossedRequests; n++ {
 		verdict, knows := c.consoleRefuses(t, console)

@@ -73,10 +73,8 @@ func Serve(t testing.TB, lines ...string) Client {
 	s.Reload(lines...)
 
 	// Counts start afresh at midnight. A reload does not wait, or a test's counts would end in its middle.
-	for _, zone := range []*time.Location{Zone, time.UTC} {
-		year, month, day := time.Now().In(zone).Date()
-		waitIfNear(time.Date(year, month, day+1, 0, 0, 0, 0, zone), time.Minute)
-	}
+	testbed.AvoidMidnight(Zone, time.Minute)
+	testbed.AvoidMidnight(time.UTC, time.Minute)
 	return Client{Site: s, t: t, ip: "192.0.2.1", header: http.Header{}}
 }
 
@@ -117,13 +115,7 @@ func (s *Site) Reload(lines ...string) {
 
 	// The counts of auth start afresh at the end of a minute.
 	if strings.Contains(strings.Join(lines, "\n"), "cnpj_ratelimit auth") {
-		waitIfNear(time.Now().Truncate(time.Minute).Add(time.Minute), 3*time.Second)
-	}
-}
-
-func waitIfNear(moment time.Time, margin time.Duration) {
-	if left := time.Until(moment); left < margin {
-		time.Sleep(left)
+		testbed.AvoidMinuteEnd(3 * time.Second)
 	}
 }
 
